@@ -1,0 +1,17 @@
+//! Corelane's broker and command line. The product is the binary: nothing in this library is a stable API.
+#![allow(dead_code, unused_imports)]
+
+mod cli;
+#[doc(hidden)]
+pub mod client;
+mod cluster;
+mod config;
+mod group;
+mod protocol;
+#[doc(hidden)]
+pub mod record;
+mod runtime;
+mod storage;
+
+#[doc(hidden)]
+pub use cli::main;
