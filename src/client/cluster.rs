@@ -1,0 +1,247 @@
+//! A blocking view of a whole cluster: who leads and coordinates what, and a connection to each of them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
+use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, MetadataResponse, TopicName};
+use kafka_protocol::protocol::StrBytes;
+use uuid::Uuid;
+
+use super::connection::{Connection, Options};
+use super::error::{Error, Result, check};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(5);
+const MAX_BACKOFF: Duration = Duration::from_millis(250);
+/// Later versions only add asking for many groups at once.
+const SINGLE_KEY_FIND_COORDINATOR: i16 = 3;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Topic {
+    /// Nil from a broker older than topic ids.
+    pub id: Uuid,
+    /// The node that leads each partition, by partition number; `None` while it has no leader.
+    pub leaders: Vec<Option<i32>>,
+}
+
+#[derive(Debug)]
+pub struct Cluster {
+    options: Options,
+    bootstrap: Vec<String>,
+    /// The address that serves requests which any broker can answer.
+    preferred: String,
+    connections: HashMap<String, Connection>,
+    nodes: BTreeMap<i32, String>,
+    topics: HashMap<String, Topic>,
+    coordinators: HashMap<String, i32>,
+}
+
+impl Cluster {
+    /// Connects to the first broker that answers in a comma-separated list of `HOST:PORT`.
+    pub fn connect(bootstrap: &str, options: Options) -> Result<Self> {
+        let addresses: Vec<String> =
+            bootstrap.split(',').map(str::trim).filter(|address| !address.is_empty()).map(without_scheme).collect();
+        let mut cluster = Self {
+            options,
+            preferred: addresses.first().ok_or_else(|| Error::BadAddress(bootstrap.to_owned()))?.clone(),
+            bootstrap: addresses,
+            connections: HashMap::new(),
+            nodes: BTreeMap::new(),
+            topics: HashMap::new(),
+            coordinators: HashMap::new(),
+        };
+        cluster.any()?;
+        Ok(cluster)
+    }
+
+    /// A connection to some live broker.
+    pub fn any(&mut self) -> Result<&mut Connection> {
+        let preferred = self.preferred.clone();
+        if let Some(error) = self.connection(&preferred).err() {
+            let others = self.bootstrap.iter().chain(self.nodes.values()).filter(|address| **address != preferred);
+            let others: Vec<String> = others.cloned().collect();
+            self.preferred = others.into_iter().find(|address| self.connection(address).is_ok()).ok_or(error)?;
+        }
+        self.connection(&self.preferred.clone())
+    }
+
+    /// Fresh metadata for the named topics, or for all. Topics' error codes are left to the caller.
+    pub fn metadata(&mut self, topics: Option<&[&str]>, auto_create: bool) -> Result<MetadataResponse> {
+        let entry = |name: &&str| MetadataRequestTopic::default().with_name(Some(TopicName(text(name))));
+        let request = MetadataRequest::default()
+            .with_topics(topics.map(|names| names.iter().map(entry).collect()))
+            .with_allow_auto_topic_creation(auto_create);
+        let response = match self.any()?.call(&request) {
+            // Brokers close idle connections, so one loss says nothing about the cluster.
+            Err(Error::Disconnected { .. }) => self.any()?.call(&request)?,
+            other => other?,
+        };
+        check(response.error_code, || "cannot read the cluster's metadata".to_owned())?;
+        self.nodes = response.brokers.iter().map(|node| (node.node_id.0, join(&node.host, node.port))).collect();
+        for topic in &response.topics {
+            let Some(name) = &topic.name else { continue };
+            match topic.error_code {
+                0 => self.topics.insert(name.to_string(), summarize(topic)),
+                _ => self.topics.remove(name.as_str()),
+            };
+        }
+        Ok(response)
+    }
+
+    /// A topic's id and leaders, as last seen. A missing topic is an error at once.
+    pub fn topic(&mut self, name: &str) -> Result<Topic> {
+        self.known_topic(name).cloned()
+    }
+
+    /// Waits until the topic exists and each of its partitions has a leader.
+    pub fn await_topic(&mut self, name: &str, auto_create: bool) -> Result<Topic> {
+        self.retry(|cluster| {
+            let topic = cluster.load_topic(name, auto_create)?;
+            if topic.leaders.is_empty() || topic.leaders.contains(&None) {
+                return Err(no_leader(name));
+            }
+            Ok(topic.clone())
+        })
+        .map_err(|error| name_missing_topic(error, name))
+    }
+
+    /// The ids of the live brokers, in order.
+    pub fn node_ids(&mut self) -> Result<Vec<i32>> {
+        self.metadata(Some(&[]), false)?;
+        Ok(self.nodes.keys().copied().collect())
+    }
+
+    pub fn node_address(&mut self, node: i32) -> Result<String> {
+        if !self.nodes.contains_key(&node) {
+            self.metadata(Some(&[]), false)?;
+        }
+        self.nodes.get(&node).cloned().ok_or(Error::UnknownNode(node))
+    }
+
+    pub fn node(&mut self, node: i32) -> Result<&mut Connection> {
+        let address = self.node_address(node)?;
+        self.connection(&address)
+    }
+
+    /// The node that leads a partition, waiting for one to be elected if need be.
+    pub fn leader_id(&mut self, topic: &str, partition: i32) -> Result<i32> {
+        self.retry(|cluster| {
+            let leaders = &cluster.known_topic(topic)?.leaders;
+            let leader = usize::try_from(partition).ok().and_then(|index| leaders.get(index));
+            let leader = leader.ok_or_else(|| Error::UnknownPartition { topic: topic.to_owned(), partition })?;
+            leader.ok_or_else(|| no_leader(topic))
+        })
+    }
+
+    pub fn leader(&mut self, topic: &str, partition: i32) -> Result<&mut Connection> {
+        let node = self.leader_id(topic, partition)?;
+        self.node(node)
+    }
+
+    /// The node that coordinates a group, waiting for `__consumer_offsets` to be created if need be.
+    pub fn coordinator_id(&mut self, group: &str) -> Result<i32> {
+        if let Some(&node) = self.coordinators.get(group) {
+            return Ok(node);
+        }
+        let request = FindCoordinatorRequest::default().with_key(text(group));
+        let found = self.retry(|cluster| {
+            let response = cluster.any()?.call_up_to(&request, SINGLE_KEY_FIND_COORDINATOR)?;
+            check(response.error_code, || format!("cannot find the coordinator of group {group:?}"))?;
+            Ok(response)
+        })?;
+        self.nodes.insert(found.node_id.0, join(&found.host, found.port));
+        self.coordinators.insert(group.to_owned(), found.node_id.0);
+        Ok(found.node_id.0)
+    }
+
+    pub fn coordinator(&mut self, group: &str) -> Result<&mut Connection> {
+        let node = self.coordinator_id(group)?;
+        self.node(node)
+    }
+
+    /// Drops what is known about nodes, leaders and coordinators, so that the next use asks again.
+    pub fn forget(&mut self) {
+        self.nodes.clear();
+        self.topics.clear();
+        self.coordinators.clear();
+    }
+
+    /// Repeats `attempt` with fresh metadata while it fails with a retriable error, up to `retry_timeout`.
+    pub fn retry<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
+        let started = Instant::now();
+        let mut backoff = FIRST_BACKOFF;
+        loop {
+            match attempt(self) {
+                Err(error) if error.is_retriable() && started.elapsed() < self.options.retry_timeout => {}
+                outcome => return outcome,
+            }
+            // Known nodes stay reachable through `any` even when every bootstrap address is gone.
+            for address in self.nodes.values() {
+                if !self.bootstrap.contains(address) {
+                    self.bootstrap.push(address.clone());
+                }
+            }
+            self.forget();
+            std::thread::sleep(backoff);
+            backoff = (backoff * 2).min(MAX_BACKOFF);
+        }
+    }
+
+    fn known_topic(&mut self, name: &str) -> Result<&Topic> {
+        if self.topics.contains_key(name) {
+            return Ok(&self.topics[name]);
+        }
+        self.load_topic(name, false).map_err(|error| name_missing_topic(error, name))
+    }
+
+    fn load_topic(&mut self, name: &str, auto_create: bool) -> Result<&Topic> {
+        for topic in self.metadata(Some(&[name]), auto_create)?.topics {
+            check(topic.error_code, || format!("cannot use topic {name:?}"))?;
+        }
+        self.topics.get(name).ok_or_else(|| Error::UnknownTopic(name.to_owned()))
+    }
+
+    fn connection(&mut self, address: &str) -> Result<&mut Connection> {
+        let connection = match self.connections.remove(address) {
+            Some(connection) if !connection.is_broken() => connection,
+            _ => Connection::connect(address, &self.options)?,
+        };
+        Ok(self.connections.entry(address.to_owned()).or_insert(connection))
+    }
+}
+
+fn summarize(topic: &MetadataResponseTopic) -> Topic {
+    let mut leaders = vec![None; topic.partitions.len()];
+    for partition in &topic.partitions {
+        if let Some(slot) = usize::try_from(partition.partition_index).ok().and_then(|index| leaders.get_mut(index)) {
+            *slot = Some(partition.leader_id.0).filter(|node| *node >= 0);
+        }
+    }
+    Topic { id: topic.topic_id, leaders }
+}
+
+fn no_leader(topic: &str) -> Error {
+    Error::Refused { action: format!("cannot use topic {topic:?}"), error: ResponseError::LeaderNotAvailable }
+}
+
+fn name_missing_topic(error: Error, topic: &str) -> Error {
+    match error {
+        Error::Refused { error: ResponseError::UnknownTopicOrPartition, .. } => Error::UnknownTopic(topic.to_owned()),
+        other => other,
+    }
+}
+
+/// Kafka's clients accept an address copied from `listeners`.
+fn without_scheme(address: &str) -> String {
+    address.strip_prefix("PLAINTEXT://").unwrap_or(address).to_owned()
+}
+
+fn join(host: &str, port: i32) -> String {
+    if host.contains(':') && !host.starts_with('[') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+fn text(value: &str) -> StrBytes {
+    StrBytes::from_string(value.to_owned())
+}
