@@ -1,0 +1,153 @@
+//! The cluster's metadata at one moment. Its maps share structure, so the next image costs only what changed.
+
+use std::ops::Bound;
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use imbl::shared_ptr::DefaultSharedPtr;
+use rustc_hash::FxBuildHasher;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::config::{Overrides, TopicConfig};
+
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+
+type FastMap<K, V> = imbl::GenericHashMap<K, V, FxBuildHasher, DefaultSharedPtr>;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Image {
+    pub(super) cluster_id: Arc<str>,
+    pub(super) brokers: OrdMap<i32, Arc<Broker>>,
+    /// Settings changed on running brokers: one broker's, or under `None` the defaults of all.
+    pub(super) broker_overrides: OrdMap<Option<i32>, Arc<Overrides>>,
+    pub(super) next_producer_id: i64,
+    by_name: FastMap<Arc<str>, Arc<Topic>>,
+    by_id: FastMap<Uuid, Arc<Topic>>,
+    in_order: OrdMap<Arc<str>, Arc<Topic>>,
+    by_collision_key: OrdMap<String, Arc<str>>,
+    partition_count: usize,
+}
+
+/// Stored in records as it is: a new field needs a new record.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Broker {
+    pub id: i32,
+    pub rack: Option<String>,
+    pub endpoints: Vec<Endpoint>,
+}
+
+/// Where clients are told to find one of a broker's listeners.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub listener: String,
+    pub host: String,
+    pub port: u16,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Topic {
+    pub id: Uuid,
+    pub name: Arc<str>,
+    pub partitions: Vec<PartitionInfo>,
+    pub overrides: Overrides,
+    /// The overrides laid over this node's defaults.
+    pub config: Arc<TopicConfig>,
+}
+
+/// Stored in records as it is: a new field needs a new record.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PartitionInfo {
+    pub leader: i32,
+    pub leader_epoch: i32,
+    pub replicas: Vec<i32>,
+    pub isr: Vec<i32>,
+}
+
+impl Broker {
+    pub fn endpoint(&self, listener: &str) -> Option<&Endpoint> {
+        self.endpoints.iter().find(|endpoint| endpoint.listener == listener)
+    }
+}
+
+impl Topic {
+    pub fn is_internal(&self) -> bool {
+        is_internal_topic(&self.name)
+    }
+}
+
+pub fn is_internal_topic(name: &str) -> bool {
+    matches!(name, OFFSETS_TOPIC | "__transaction_state" | "__share_group_state")
+}
+
+/// Kafka's metric names do not tell '.' from '_', so it forbids two topics that differ only in those.
+pub(super) fn collision_key(name: &str) -> String {
+    name.replace('.', "_")
+}
+
+impl Image {
+    pub fn cluster_id(&self) -> &str {
+        &self.cluster_id
+    }
+
+    /// In order of id.
+    pub fn brokers(&self) -> impl Iterator<Item = &Arc<Broker>> {
+        self.brokers.values()
+    }
+
+    pub fn broker(&self, id: i32) -> Option<&Arc<Broker>> {
+        self.brokers.get(&id)
+    }
+
+    /// What was set at run time for one broker, or with `None` for all.
+    pub fn broker_overrides(&self, broker: Option<i32>) -> &Overrides {
+        static NONE: Overrides = Overrides::new();
+        self.broker_overrides.get(&broker).map_or(&NONE, |overrides| overrides)
+    }
+
+    pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.by_name.get(name)
+    }
+
+    pub fn topic_by_id(&self, id: Uuid) -> Option<&Arc<Topic>> {
+        self.by_id.get(&id)
+    }
+
+    /// In order of name.
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.in_order.values()
+    }
+
+    /// In order of name, from `first` on.
+    pub fn topics_from<'a>(&'a self, first: &'a str) -> impl Iterator<Item = &'a Arc<Topic>> {
+        self.in_order.range::<_, str>((Bound::Included(first), Bound::Unbounded)).map(|(_, topic)| topic)
+    }
+
+    pub(super) fn colliding_topic(&self, name: &str) -> Option<&str> {
+        self.by_collision_key.get(&collision_key(name)).map(|name| &**name)
+    }
+
+    pub(super) fn partition_count(&self) -> usize {
+        self.partition_count
+    }
+
+    /// Adds the topic, or replaces the one with its id and name.
+    pub(super) fn put_topic(&mut self, topic: Topic) {
+        let topic = Arc::new(topic);
+        self.partition_count += topic.partitions.len();
+        match self.by_id.insert(topic.id, topic.clone()) {
+            Some(former) => self.partition_count -= former.partitions.len(),
+            None => drop(self.by_collision_key.insert(collision_key(&topic.name), topic.name.clone())),
+        }
+        self.by_name.insert(topic.name.clone(), topic.clone());
+        self.in_order.insert(topic.name.clone(), topic);
+    }
+
+    pub(super) fn remove_topic(&mut self, id: Uuid) -> Option<Arc<Topic>> {
+        let topic = self.by_id.remove(&id)?;
+        self.partition_count -= topic.partitions.len();
+        self.by_collision_key.remove(&collision_key(&topic.name));
+        self.by_name.remove(&topic.name);
+        self.in_order.remove(&topic.name)
+    }
+}
