@@ -1,19 +1,30 @@
-//! Settings: Kafka's names and defaults, and a few of our own.
+//! Settings: Kafka's names and defaults, and a few of our own. `table` holds the facts; the rest applies them.
 
+mod alter;
 mod broker;
+mod describe;
+mod given;
+mod layers;
+mod listeners;
+mod load;
+mod notice;
+mod properties;
+#[cfg(test)]
+mod reference;
+mod setting;
+mod support;
+mod table;
+#[cfg(test)]
+mod tests;
 mod topic;
 
+pub use alter::{AlterError, Alteration, Operation, Scope, alter, validate_broker, validate_topic};
 pub use broker::{BrokerConfig, CleanerConfig, GroupConfig, Listener, PreflightMode};
+pub use describe::{ConfigEntry, ConfigType, describe_broker, describe_cluster_defaults, describe_topic};
+pub use layers::{ConfigSource, ConfigSynonym};
+pub use load::{ConfigError, Loaded, load, load_for_inspection};
+pub use notice::Notice;
 pub use topic::TopicConfig;
 
 /// Settings by name, as text: what a topic overrides, or the defaults set on a running broker.
 pub type Overrides = std::collections::BTreeMap<String, String>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Codec {
-    None,
-    Gzip,
-    Snappy,
-    Lz4,
-    Zstd,
-}
