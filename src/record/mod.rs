@@ -1,5 +1,7 @@
 //! Kafka record batches (magic 2) as borrowed views: parsing, building, codecs and the checks on produced data.
 
+#[cfg(test)]
+pub(crate) mod allocations;
 mod batch;
 mod builder;
 mod codec;
@@ -8,6 +10,8 @@ mod inflate;
 mod lz4;
 mod partitioner;
 mod records;
+#[cfg(test)]
+mod tests;
 mod validate;
 mod varint;
 
