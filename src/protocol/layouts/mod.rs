@@ -1,0 +1,58 @@
+//! The layout of each message that the broker decodes, in the versions that `kafka-protocol` knows.
+
+mod admin;
+mod data;
+mod group;
+
+use kafka_protocol::messages::ApiKey;
+
+use super::layout::{INT16, INT32, Kind, Layout, field};
+
+pub use group::{ASSIGNMENT, SUBSCRIPTION};
+
+pub const REQUEST_HEADER: &Layout = &[
+    field("request_api_key", INT16),
+    field("request_api_version", INT16),
+    field("correlation_id", INT32),
+    field("client_id", Kind::LegacyString),
+];
+
+#[inline]
+pub fn request(api_key: i16) -> Option<&'static Layout> {
+    Some(match ApiKey::try_from(api_key).ok()? {
+        ApiKey::Produce => data::PRODUCE,
+        ApiKey::Fetch => data::FETCH,
+        ApiKey::ListOffsets => data::LIST_OFFSETS,
+        ApiKey::InitProducerId => data::INIT_PRODUCER_ID,
+        ApiKey::OffsetForLeaderEpoch => data::OFFSET_FOR_LEADER_EPOCH,
+        ApiKey::DeleteRecords => data::DELETE_RECORDS,
+        ApiKey::ApiVersions => admin::API_VERSIONS,
+        ApiKey::Metadata => admin::METADATA,
+        ApiKey::CreateTopics => admin::CREATE_TOPICS,
+        ApiKey::DeleteTopics => admin::DELETE_TOPICS,
+        ApiKey::CreatePartitions => admin::CREATE_PARTITIONS,
+        ApiKey::DescribeCluster => admin::DESCRIBE_CLUSTER,
+        ApiKey::DescribeConfigs => admin::DESCRIBE_CONFIGS,
+        ApiKey::AlterConfigs => admin::ALTER_CONFIGS,
+        ApiKey::IncrementalAlterConfigs => admin::INCREMENTAL_ALTER_CONFIGS,
+        ApiKey::ListConfigResources => admin::LIST_CONFIG_RESOURCES,
+        ApiKey::DescribeLogDirs => admin::DESCRIBE_LOG_DIRS,
+        ApiKey::DescribeTopicPartitions => admin::DESCRIBE_TOPIC_PARTITIONS,
+        ApiKey::DescribeAcls => admin::DESCRIBE_ACLS,
+        ApiKey::ListPartitionReassignments => admin::LIST_PARTITION_REASSIGNMENTS,
+        ApiKey::FindCoordinator => group::FIND_COORDINATOR,
+        ApiKey::JoinGroup => group::JOIN_GROUP,
+        ApiKey::SyncGroup => group::SYNC_GROUP,
+        ApiKey::Heartbeat => group::HEARTBEAT,
+        ApiKey::LeaveGroup => group::LEAVE_GROUP,
+        ApiKey::OffsetCommit => group::OFFSET_COMMIT,
+        ApiKey::OffsetFetch => group::OFFSET_FETCH,
+        ApiKey::OffsetDelete => group::OFFSET_DELETE,
+        ApiKey::ListGroups => group::LIST_GROUPS,
+        ApiKey::DescribeGroups => group::DESCRIBE_GROUPS,
+        ApiKey::DeleteGroups => group::DELETE_GROUPS,
+        ApiKey::ConsumerGroupHeartbeat => group::CONSUMER_GROUP_HEARTBEAT,
+        ApiKey::ConsumerGroupDescribe => group::CONSUMER_GROUP_DESCRIBE,
+        _ => return None,
+    })
+}
