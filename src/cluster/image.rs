@@ -3,12 +3,15 @@
 use std::ops::Bound;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use imbl::OrdMap;
 use imbl::shared_ptr::DefaultSharedPtr;
+use kafka_protocol::ResponseError;
 use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::error::Refusal;
 use crate::config::{Overrides, TopicConfig};
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
@@ -17,16 +20,20 @@ type FastMap<K, V> = imbl::GenericHashMap<K, V, FxBuildHasher, DefaultSharedPtr>
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Image {
-    pub(super) cluster_id: Arc<str>,
+    /// With its text. Only the image before the first election has none.
+    pub(super) cluster_id: Option<(Uuid, Arc<str>)>,
     pub(super) brokers: OrdMap<i32, Arc<Broker>>,
     /// Settings changed on running brokers: one broker's, or under `None` the defaults of all.
     pub(super) broker_overrides: OrdMap<Option<i32>, Arc<Overrides>>,
     pub(super) next_producer_id: i64,
+    /// Shared by the topics that override nothing; worked out when the first needs it.
+    pub(super) plain_config: Option<Arc<TopicConfig>>,
     by_name: FastMap<Arc<str>, Arc<Topic>>,
     by_id: FastMap<Uuid, Arc<Topic>>,
     in_order: OrdMap<Arc<str>, Arc<Topic>>,
     by_collision_key: OrdMap<String, Arc<str>>,
     partition_count: usize,
+    override_bytes: usize,
 }
 
 /// Stored in records as it is: a new field needs a new record.
@@ -85,9 +92,18 @@ pub(super) fn collision_key(name: &str) -> String {
     name.replace('.', "_")
 }
 
+/// A cluster's or a topic's id as Kafka prints it.
+pub(super) fn id_text(id: Uuid) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(id)
+}
+
+pub(super) fn size_of_overrides(overrides: &Overrides) -> usize {
+    overrides.iter().map(|(name, value)| name.len() + value.len()).sum()
+}
+
 impl Image {
     pub fn cluster_id(&self) -> &str {
-        &self.cluster_id
+        self.cluster_id.as_ref().map_or("", |(_, text)| text)
     }
 
     /// In order of id.
@@ -107,6 +123,12 @@ impl Image {
 
     pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
         self.by_name.get(name)
+    }
+
+    pub fn existing_topic(&self, name: &str) -> Result<&Arc<Topic>, Refusal> {
+        let unknown =
+            || Refusal::new(ResponseError::UnknownTopicOrPartition, format!("Topic {name:?} does not exist."));
+        self.topic(name).ok_or_else(unknown)
     }
 
     pub fn topic_by_id(&self, id: Uuid) -> Option<&Arc<Topic>> {
@@ -131,12 +153,18 @@ impl Image {
         self.partition_count
     }
 
+    /// Of all topics together.
+    pub(super) fn override_bytes(&self) -> usize {
+        self.override_bytes
+    }
+
     /// Adds the topic, or replaces the one with its id and name.
     pub(super) fn put_topic(&mut self, topic: Topic) {
         let topic = Arc::new(topic);
         self.partition_count += topic.partitions.len();
+        self.override_bytes += size_of_overrides(&topic.overrides);
         match self.by_id.insert(topic.id, topic.clone()) {
-            Some(former) => self.partition_count -= former.partitions.len(),
+            Some(former) => self.discount(&former),
             None => drop(self.by_collision_key.insert(collision_key(&topic.name), topic.name.clone())),
         }
         self.by_name.insert(topic.name.clone(), topic.clone());
@@ -145,9 +173,14 @@ impl Image {
 
     pub(super) fn remove_topic(&mut self, id: Uuid) -> Option<Arc<Topic>> {
         let topic = self.by_id.remove(&id)?;
-        self.partition_count -= topic.partitions.len();
+        self.discount(&topic);
         self.by_collision_key.remove(&collision_key(&topic.name));
         self.by_name.remove(&topic.name);
         self.in_order.remove(&topic.name)
+    }
+
+    fn discount(&mut self, topic: &Topic) {
+        self.partition_count -= topic.partitions.len();
+        self.override_bytes -= size_of_overrides(&topic.overrides);
     }
 }

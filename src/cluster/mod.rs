@@ -1,8 +1,20 @@
 //! The cluster's metadata: a state machine on Raft with one writer, the controller, and immutable images for readers.
 
+mod controller;
 mod error;
+mod handle;
 mod image;
+mod operations;
 mod quorum;
+mod records;
+mod replay;
+#[cfg(test)]
+mod tests;
 
+pub use controller::Controller;
 pub use error::{LogError, Refusal};
+pub use handle::ControllerHandle;
 pub use image::{Broker, Endpoint, Image, OFFSETS_TOPIC, PartitionInfo, Topic, is_internal_topic};
+pub use operations::{
+    ConfigChange, ConfigEdit, ConfigResource, Layout, NewPartitions, NewTopic, TopicRef, validate_topic_name,
+};

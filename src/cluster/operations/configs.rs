@@ -1,0 +1,109 @@
+//! Changing the settings of topics and of running brokers.
+
+use kafka_protocol::ResponseError::{InvalidConfig, InvalidRequest, PolicyViolation};
+
+use super::Draft;
+use crate::cluster::Refusal;
+use crate::cluster::image::size_of_overrides;
+use crate::cluster::records::Record;
+use crate::config::{self, AlterError, Alteration, Operation, Overrides, Scope};
+
+/// The longest string that every version of DescribeConfigs can carry.
+const MAX_VALUE_BYTES: usize = i16::MAX as usize;
+/// Bounds the memory of an image, and the size of a snapshot.
+const MAX_TOPIC_OVERRIDE_BYTES: usize = 64 << 20;
+
+#[derive(Clone, Debug)]
+pub enum ConfigResource {
+    Topic(String),
+    /// Without an id, the defaults of all brokers.
+    Broker(Option<i32>),
+}
+
+pub enum ConfigChange {
+    /// What is not named goes back to its default.
+    Replace(Overrides),
+    Edit(Vec<ConfigEdit>),
+}
+
+pub struct ConfigEdit {
+    pub name: String,
+    pub operation: Operation,
+    pub value: Option<String>,
+}
+
+impl ConfigChange {
+    /// The overrides that result, checked.
+    fn apply(self, scope: Scope, current: &Overrides) -> Result<Overrides, Refusal> {
+        let overrides = match self {
+            Self::Replace(overrides) => {
+                let validate = if scope == Scope::Topic { config::validate_topic } else { config::validate_broker };
+                validate(&overrides).map_err(|problem| Refusal::new(InvalidConfig, problem))?;
+                overrides
+            }
+            Self::Edit(edits) => {
+                let alterations: Vec<_> = edits
+                    .iter()
+                    .map(|edit| Alteration {
+                        name: &edit.name,
+                        operation: edit.operation,
+                        value: edit.value.as_deref(),
+                    })
+                    .collect();
+                config::alter(scope, current, &alterations).map_err(|error| match error {
+                    AlterError::InvalidRequest(problem) => Refusal::new(InvalidRequest, problem),
+                    AlterError::InvalidConfig(problem) => Refusal::new(InvalidConfig, problem),
+                })?
+            }
+        };
+        if let Some((name, _)) = overrides.iter().find(|(_, value)| value.len() > MAX_VALUE_BYTES) {
+            return Err(Refusal::new(InvalidConfig, format!("The value of {name} is over {MAX_VALUE_BYTES} bytes.")));
+        }
+        Ok(overrides)
+    }
+}
+
+impl Draft<'_> {
+    pub fn alter_configs(&mut self, changes: Vec<(ConfigResource, ConfigChange)>) -> Vec<Result<(), Refusal>> {
+        let alter = |(resource, change)| match resource {
+            ConfigResource::Topic(name) => self.alter_topic(&name, change),
+            ConfigResource::Broker(broker) => self.alter_broker(broker, change),
+        };
+        changes.into_iter().map(alter).collect()
+    }
+
+    fn alter_topic(&mut self, name: &str, change: ConfigChange) -> Result<(), Refusal> {
+        let topic = self.image.existing_topic(name)?;
+        let overrides = self.topic_overrides_after(change, &topic.overrides)?;
+        if overrides != topic.overrides {
+            self.add(Record::TopicOverrides { id: topic.id, overrides });
+        }
+        Ok(())
+    }
+
+    fn alter_broker(&mut self, broker: Option<i32>, change: ConfigChange) -> Result<(), Refusal> {
+        if let Some(id) = broker.filter(|&id| self.image.broker(id).is_none()) {
+            return Err(Refusal::new(InvalidRequest, format!("Broker {id} is not registered.")));
+        }
+        let current = self.image.broker_overrides(broker);
+        let overrides = change.apply(Scope::Broker, current)?;
+        if overrides != *current {
+            self.add(Record::BrokerOverrides { broker, overrides });
+        }
+        Ok(())
+    }
+
+    pub(super) fn topic_overrides_after(
+        &self,
+        change: ConfigChange,
+        current: &Overrides,
+    ) -> Result<Overrides, Refusal> {
+        let overrides = change.apply(Scope::Topic, current)?;
+        let total = self.image.override_bytes() - size_of_overrides(current) + size_of_overrides(&overrides);
+        if total > MAX_TOPIC_OVERRIDE_BYTES {
+            let problem = format!("The settings of all topics would take over {MAX_TOPIC_OVERRIDE_BYTES} bytes.");
+            return Err(Refusal::new(PolicyViolation, problem));
+        }
+        Ok(overrides)
+    }
+}

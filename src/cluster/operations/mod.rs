@@ -1,0 +1,76 @@
+//! The controller's decisions, without I/O: an operation and an image in, records and a reply out.
+
+mod configs;
+mod names;
+mod placement;
+#[cfg(test)]
+mod tests;
+mod topics;
+
+use std::ops::Range;
+
+use uuid::Uuid;
+
+pub use self::configs::{ConfigChange, ConfigEdit, ConfigResource};
+pub use self::names::validate_topic_name;
+pub use self::topics::{Layout, NewPartitions, NewTopic, TopicRef};
+use super::image::{Broker, Image, id_text};
+use super::records::Record;
+use crate::config::BrokerConfig;
+
+const PRODUCER_ID_BLOCK: i64 = 1000;
+
+/// The records of an operation under way. They are tried on a copy of the image, so each item of a batch sees those
+/// before it; the image that others read changes only when the records have been committed.
+pub struct Draft<'a> {
+    image: Image,
+    config: &'a BrokerConfig,
+    random: &'a mut dyn FnMut() -> Uuid,
+    records: Vec<Record>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(image: &Image, config: &'a BrokerConfig, random: &'a mut dyn FnMut() -> Uuid) -> Self {
+        Self { image: image.clone(), config, random, records: Vec::new() }
+    }
+
+    pub fn into_records(self) -> Vec<Record> {
+        self.records
+    }
+
+    fn add(&mut self, record: Record) {
+        self.image.replay(record.clone(), self.config).expect("an operation's records fit the image it was given");
+        self.records.push(record);
+    }
+
+    /// An id whose text starts with a dash would be taken for an option by Kafka's tools.
+    fn new_id(&mut self) -> Uuid {
+        loop {
+            let id = (self.random)();
+            if !id_text(id).starts_with('-') && self.image.topic_by_id(id).is_none() {
+                return id;
+            }
+        }
+    }
+
+    /// The first act of every leader.
+    pub fn ensure_cluster_id(&mut self) {
+        if self.image.cluster_id.is_none() {
+            let id = self.new_id();
+            self.add(Record::ClusterId(id));
+        }
+    }
+
+    /// A restarted broker may have lost the end of its logs, so it leads only in new epochs.
+    pub fn register_broker(&mut self, broker: Broker) {
+        let leader = broker.id;
+        self.add(Record::Broker(broker));
+        self.add(Record::NewLeaderEpochs { leader });
+    }
+
+    pub fn allocate_producer_ids(&mut self) -> Range<i64> {
+        let block = self.image.next_producer_id..self.image.next_producer_id + PRODUCER_ID_BLOCK;
+        self.add(Record::ProducerIds { next: block.end });
+        block
+    }
+}

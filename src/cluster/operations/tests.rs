@@ -1,0 +1,177 @@
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError::{self, *};
+
+use super::*;
+use crate::cluster::tests::{new_topic, overrides};
+use crate::cluster::{Refusal, records};
+use crate::config::{self, Operation};
+
+struct Cluster {
+    config: BrokerConfig,
+    image: Image,
+    random: fastrand::Rng,
+}
+
+impl Cluster {
+    fn of(brokers: i32) -> Self {
+        let config = config::load(None, &["node.id=0".into()]).unwrap().config;
+        let mut cluster = Self { config, image: Image::default(), random: fastrand::Rng::with_seed(1) };
+        cluster.run(|draft| draft.ensure_cluster_id());
+        (0..brokers).for_each(|id| cluster.register(id));
+        cluster
+    }
+
+    fn run<R>(&mut self, operation: impl FnOnce(&mut Draft) -> R) -> R {
+        let mut random = || Uuid::from_u128(self.random.u128(..));
+        let mut draft = Draft::new(&self.image, &self.config, &mut random);
+        let reply = operation(&mut draft);
+        for record in draft.into_records() {
+            self.image.replay(record, &self.config).unwrap();
+        }
+        reply
+    }
+
+    fn register(&mut self, id: i32) {
+        self.run(|draft| draft.register_broker(Broker { id, rack: None, endpoints: Vec::new() }));
+    }
+
+    fn create(&mut self, topic: NewTopic) -> Option<ResponseError> {
+        error_of(self.run(|draft| draft.create_topics(vec![topic])))
+    }
+
+    fn grow(&mut self, topic: &str, total: i32, assignments: Option<Vec<Vec<i32>>>) -> Option<ResponseError> {
+        let request = NewPartitions { topic: topic.into(), total, assignments };
+        error_of(self.run(|draft| draft.create_partitions(vec![request])))
+    }
+
+    fn delete(&mut self, topic: TopicRef) -> Option<ResponseError> {
+        error_of(self.run(|draft| draft.delete_topics(vec![topic])))
+    }
+
+    fn set(&mut self, resource: ConfigResource, name: &str, value: &str) -> Option<ResponseError> {
+        let edit = ConfigEdit { name: name.into(), operation: Operation::Set, value: Some(value.into()) };
+        error_of(self.run(|draft| draft.alter_configs(vec![(resource, ConfigChange::Edit(vec![edit]))])))
+    }
+}
+
+fn error_of<T>(mut results: Vec<Result<T, Refusal>>) -> Option<ResponseError> {
+    results.pop().unwrap().err().map(|refusal| refusal.error)
+}
+
+fn laid_out(layout: Layout) -> NewTopic {
+    NewTopic { layout, ..new_topic("t", 1) }
+}
+
+#[test]
+fn names_follow_kafkas_rules() {
+    let mut cluster = Cluster::of(1);
+    for name in ["", ".", "..", "a/b", "a b", "é", "a\n", &"x".repeat(250)] {
+        assert_eq!(cluster.create(new_topic(name, 1)), Some(InvalidTopicException), "{name:?}");
+    }
+    for name in ["...", "-", "a.b", "A.b", &"x".repeat(249)] {
+        assert_eq!(cluster.create(new_topic(name, 1)), None, "{name:?}");
+    }
+    assert_eq!(cluster.create(new_topic("a.b", 1)), Some(TopicAlreadyExists));
+    assert_eq!(cluster.create(new_topic("a_b", 1)), Some(InvalidTopicException));
+    assert_eq!(cluster.delete(TopicRef::Name("a.b".into())), None);
+    assert_eq!(cluster.create(new_topic("a_b", 1)), None);
+    assert!(names::check_directory_name(&"x".repeat(249), 100_000).is_ok());
+    assert!(names::check_directory_name(&"x".repeat(249), 100_001).is_err());
+}
+
+#[test]
+fn items_of_a_batch_see_those_before_them() {
+    let topics = ["a.b", "a_b", "a.b", "c"].map(|name| new_topic(name, 1)).into();
+    let results = Cluster::of(1).run(|draft| draft.create_topics(topics));
+    let errors: Vec<_> = results.into_iter().map(|result| result.err().map(|refusal| refusal.error)).collect();
+    assert_eq!(errors, [None, Some(InvalidTopicException), Some(TopicAlreadyExists), None]);
+}
+
+#[test]
+fn impossible_layouts_are_refused() {
+    let mut cluster = Cluster::of(2);
+    for (partitions, replication_factor, error) in [
+        (0, 1, InvalidPartitions),
+        (i32::MIN, 1, InvalidPartitions),
+        (i32::MAX, 1, PolicyViolation),
+        (1, 0, InvalidReplicationFactor),
+        (1, 3, InvalidReplicationFactor),
+    ] {
+        assert_eq!(cluster.create(laid_out(Layout::Spread { partitions, replication_factor })), Some(error));
+    }
+    for assignments in [vec![vec![]], vec![vec![2]], vec![vec![0, 0]], vec![vec![0, 1], vec![1]]] {
+        assert_eq!(cluster.create(laid_out(Layout::Assigned(assignments))), Some(InvalidReplicaAssignment));
+    }
+    assert_eq!(cluster.image.topics().count(), 0);
+}
+
+#[test]
+fn the_cluster_has_a_limit_of_partitions() {
+    let mut cluster = Cluster::of(1);
+    for n in 0..20 {
+        assert_eq!(cluster.create(new_topic(&format!("t{n}"), 10_000)), None);
+    }
+    assert_eq!(cluster.create(new_topic("more", 1)), Some(PolicyViolation));
+    assert_eq!(cluster.grow("t0", 10_001, None), Some(PolicyViolation));
+    cluster.delete(TopicRef::Name("t1".into()));
+    assert_eq!(cluster.grow("t0", 20_001, None), Some(PolicyViolation));
+    assert_eq!(cluster.grow("t0", 20_000, None), None);
+}
+
+#[test]
+fn partitions_are_spread_and_a_registration_raises_only_its_own_epochs() {
+    let mut cluster = Cluster::of(3);
+    cluster.create(laid_out(Layout::Spread { partitions: 3, replication_factor: 2 }));
+    assert_eq!(cluster.grow("t", 3, None), Some(InvalidPartitions));
+    assert_eq!(cluster.grow("t", 5, Some(vec![vec![1, 0]])), Some(InvalidReplicaAssignment));
+    assert_eq!(cluster.grow("t", 4, Some(vec![vec![1]])), Some(InvalidReplicaAssignment));
+    assert_eq!(cluster.grow("t", 4, Some(vec![vec![1, 0]])), None);
+    cluster.register(1);
+    let partitions = cluster.image.topic("t").unwrap().partitions.iter();
+    let found: Vec<_> = partitions.map(|partition| (partition.replicas.clone(), partition.leader_epoch)).collect();
+    assert_eq!(found, [(vec![0, 1], 0), (vec![1, 2], 1), (vec![2, 0], 0), (vec![1, 0], 1)]);
+}
+
+#[test]
+fn broker_defaults_reach_the_topics_that_inherit_them_and_leave_the_rest() {
+    let mut cluster = Cluster::of(2);
+    cluster.create(new_topic("plain", 1));
+    cluster.create(NewTopic { overrides: overrides("retention.ms", "5"), ..new_topic("own", 1) });
+    let own = cluster.image.topic("own").unwrap().clone();
+    for (broker, value, expected) in [(None, "10", 10), (Some(1), "20", 10), (Some(0), "30", 30), (None, "40", 30)] {
+        assert_eq!(cluster.set(ConfigResource::Broker(broker), "log.retention.ms", value), None);
+        assert_eq!(cluster.image.topic("plain").unwrap().config.retention_ms, Some(expected));
+    }
+    assert!(Arc::ptr_eq(&own, cluster.image.topic("own").unwrap()));
+    assert_eq!(cluster.set(ConfigResource::Broker(Some(9)), "log.retention.ms", "1"), Some(InvalidRequest));
+    let long = "0:1,".repeat(10_000) + "0:1";
+    let topic = ConfigResource::Topic("own".into());
+    assert_eq!(cluster.set(topic, "leader.replication.throttled.replicas", &long), Some(InvalidConfig));
+}
+
+#[test]
+fn a_snapshot_rebuilds_the_image_after_any_history() {
+    for seed in 0..20 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut cluster = Cluster::of(2);
+        for _ in 0..60 {
+            let (name, number) = (["a.b", "a_b", "c", "d"][random.usize(..4)], random.i32(1..9));
+            match random.u8(..7) {
+                0 => _ = cluster.create(new_topic(name, number)),
+                1 => _ = cluster.delete(TopicRef::Name(name.into())),
+                2 => _ = cluster.grow(name, number, None),
+                3 => _ = cluster.set(ConfigResource::Topic(name.into()), "retention.ms", &number.to_string()),
+                4 => _ = cluster.set(ConfigResource::Broker(None), "log.retention.ms", &number.to_string()),
+                5 => _ = cluster.run(|draft| draft.allocate_producer_ids()),
+                _ => cluster.register(number % 3),
+            }
+            let mut rebuilt = Image::default();
+            for record in records::decode(&records::encode(&cluster.image.to_records())).unwrap() {
+                rebuilt.replay(record, &cluster.config).unwrap();
+            }
+            rebuilt.plain_config = cluster.image.plain_config.clone();
+            assert_eq!(rebuilt, cluster.image, "seed {seed}");
+        }
+    }
+}
