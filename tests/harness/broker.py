@@ -1,0 +1,134 @@
+"""A `corelane serve` process with a directory and ports of its own."""
+
+import contextlib
+import os
+import random
+import socket
+import subprocess
+from pathlib import Path
+
+from .raw_client import RawClient
+from .waiting import wait_until
+
+BINARY = Path(os.environ.get("CORELANE") or Path(__file__).parents[2] / "target/release/corelane").resolve()
+_handed_out = set()
+
+
+def unused_port():
+    """A port that outgoing connections never take, so that it is still free when a broker restarts."""
+    while True:
+        port = random.SystemRandom().randrange(10_000, 20_000)
+        if port not in _handed_out:
+            _handed_out.add(port)
+            with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+                return port
+
+
+def run_cli(*arguments, stdin=None):
+    """Runs the binary to its end, and returns the `CompletedProcess` with its output as text."""
+    command = [BINARY, *map(str, arguments)]
+    return subprocess.run(command, input=stdin or "", capture_output=True, text=True, timeout=120, check=False)
+
+
+class Broker:
+    """`settings` are read at each start, and `None` leaves one out. `wrapper` is a command that executes the broker's.
+
+    Leaving its `with` block kills it, and fails if it panicked or died unasked.
+    """
+
+    def __init__(self, home, settings=None, *, wrapper=(), binary=BINARY):
+        home.mkdir(parents=True, exist_ok=True)
+        self.home, self.wrapper, self.binary = home, wrapper, binary
+        self.data_dir, self.log_file = home / "data", home / "stderr.log"
+        self.port, self.admin_port, controller_port = unused_port(), unused_port(), unused_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self.process = None
+        self.settings = {
+            "node.id": 1,
+            "process.roles": "broker,controller",
+            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://127.0.0.1:{controller_port}",
+            "controller.listener.names": "CONTROLLER",
+            "controller.quorum.voters": f"1@127.0.0.1:{controller_port}",
+            "admin.listener": f"127.0.0.1:{self.admin_port}",
+            "log.dirs": self.data_dir,
+            "shard.count": 2,
+            "group.initial.rebalance.delay.ms": 0,
+            "offsets.topic.num.partitions": 4,
+        } | (settings or {})
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        status = self.process and self.process.poll()
+        self.kill()
+        assert status is None, f"the broker died with status {status}:\n{self.log()[-4000:]}"
+        assert "panicked" not in self.log(), self.log()[-4000:]
+
+    def spawn(self):
+        assert self.process is None, "the broker is already running"
+        config = self.home / "server.properties"
+        config.write_text("".join(f"{name}={value}\n" for name, value in self.settings.items() if value is not None))
+        command = [*self.wrapper, self.binary, "serve", "--config", config]
+        with self.log_file.open("a") as log:
+            self.process = subprocess.Popen(command, cwd=self.home, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+
+    def start(self):
+        """Returns the broker once it lists itself in Metadata."""
+        self.spawn()
+        wait_until(self._is_listed, "the broker to serve")
+        return self
+
+    def start_and_fail(self):
+        """Returns the exit status and the output of a start that is meant to be refused."""
+        earlier = len(self.log())
+        self.spawn()
+        return self._reap(), self.log()[earlier:]
+
+    def stop(self):
+        self.process.terminate()
+        status = self._reap()
+        assert status == 0, f"status {status} after SIGTERM:\n{self.log()[-4000:]}"
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self._reap()
+
+    def restart(self, *, crash=False):
+        self.kill() if crash else self.stop()
+        return self.start()
+
+    def connect(self, **options):
+        return RawClient(self.port, **options)
+
+    def log(self):
+        return self.log_file.read_text(errors="replace") if self.log_file.exists() else ""
+
+    def log_lines_about(self, connection):
+        """The lines that name a client's address."""
+        return [line for line in self.log().splitlines() if f"127.0.0.1:{connection.local_port}" in line]
+
+    def segments(self, topic, partition=0):
+        directories = str(self.settings["log.dirs"]).split(",")
+        return sorted(file for path in directories for file in Path(path).glob(f"{topic.name}-{partition}/*.log"))
+
+    def open_files(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+
+    def peak_memory(self):
+        """The most resident bytes so far."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
+    def _reap(self):
+        status = self.process.wait(60)
+        self.process = None
+        return status
+
+    def _is_listed(self):
+        assert self.process.poll() is None, f"the broker exited while starting:\n{self.log()[-4000:]}"
+        with contextlib.suppress(ConnectionError), self.connect() as client:
+            listed = client.ask("metadata", 12, topics=[]).brokers
+            return self.settings["node.id"] in [broker.node_id for broker in listed]
+        return False
