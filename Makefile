@@ -1,0 +1,38 @@
+# Needs Rust and Python 3.11 or later. Everything that it builds or installs goes under target/.
+PYTHON ?= python3
+VENV := target/venv
+TOOLS := $(VENV)/installed
+TYPED_PYTHON := $(shell find . \( -name target -o -name tests -o -name '.?*' \) -prune -o -name '*.py' -print)
+
+.PHONY: build run test lint bench conformance
+
+build:
+	cargo build --release --workspace
+
+# `make run ARGS="--set num.partitions=8"` passes arguments on; so does `make bench`.
+run:
+	cargo run --release --bin corelane -- serve $(ARGS)
+
+test: build $(TOOLS)
+	cargo test --release --workspace
+	$(VENV)/bin/pytest
+
+lint: $(TOOLS)
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets -- -D warnings
+	cargo check --workspace
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(if $(TYPED_PYTHON),$(VENV)/bin/mypy $(TYPED_PYTHON))
+
+bench: build
+	$(PYTHON) bench/suite/run.py $(ARGS)
+
+conformance: build
+	tests/conformance/run
+
+$(TOOLS): tests/requirements.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "the tests need Python 3.11 or later: set PYTHON")'
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r $<
+	touch $@
