@@ -1,0 +1,75 @@
+//! Facts that only trying can give. These need the live host.
+
+use std::ffi::{CStr, CString};
+use std::fs::{self, OpenOptions};
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+use std::time::SystemTime;
+
+use io_uring::{IoUring, Probe, opcode};
+
+/// The step of a probe that went wrong.
+#[derive(Debug)]
+pub(crate) struct Refusal {
+    pub step: &'static str,
+    pub error: io::Error,
+}
+
+fn at(step: &'static str) -> impl FnOnce(io::Error) -> Refusal {
+    move |error| Refusal { step, error }
+}
+
+/// Uses all three io_uring system calls, and returns the names of the `opcodes` that the kernel lacks.
+pub(crate) fn ring(opcodes: &[(&'static str, u8)]) -> Result<Vec<&'static str>, Refusal> {
+    let mut ring = IoUring::new(2).map_err(at("io_uring_setup"))?;
+    let mut probe = Probe::new();
+    ring.submitter().register_probe(&mut probe).map_err(at("io_uring_register"))?;
+    // SAFETY: a NOP refers to no buffer or descriptor that could end before it completes.
+    let pushed = unsafe { ring.submission().push(&opcode::Nop::new().build()) };
+    pushed.map_err(io::Error::other).and_then(|()| ring.submit_and_wait(1)).map_err(at("io_uring_enter"))?;
+    match ring.completion().next().map(|completion| completion.result()) {
+        Some(0) => Ok(opcodes.iter().filter(|(_, code)| !probe.is_supported(*code)).map(|(name, _)| *name).collect()),
+        Some(negated) => Err(at("a NOP")(io::Error::from_raw_os_error(-negated))),
+        None => Err(at("a NOP")(io::Error::other("it never completed"))),
+    }
+}
+
+/// Writes one block with `O_DIRECT` in `directory`, and returns the alignment that the file system asks for.
+/// That is 0 if it buffers such writes, and `None` if it does not say.
+pub(crate) fn direct_write(directory: &Path, alignment: usize, flush: bool) -> Result<Option<u32>, Refusal> {
+    let nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+    let path = directory.join(format!(".preflight-{}-{nanos}", std::process::id()));
+    let created = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
+    let file = created.map_err(at("creating a file"))?;
+    // Unlinked first, so that nothing is left however this process ends.
+    fs::remove_file(&path).map_err(at("removing a file"))?;
+    nix::fcntl::fcntl(&file, nix::fcntl::FcntlArg::F_SETFL(nix::fcntl::OFlag::O_DIRECT))
+        .map_err(|errno| at("turning on O_DIRECT")(errno.into()))?;
+
+    let buffer = vec![0u8; 2 * alignment];
+    let start = buffer.as_ptr().addr().next_multiple_of(alignment) - buffer.as_ptr().addr();
+    file.write_all_at(&buffer[start..start + alignment], 0).map_err(at("a direct write"))?;
+    if flush {
+        file.sync_data().map_err(at("fdatasync"))?;
+    }
+    let facts = statx(file.as_raw_fd(), c"", libc::AT_EMPTY_PATH, libc::STATX_DIOALIGN);
+    Ok(facts.map(|facts| facts.stx_dio_offset_align.max(facts.stx_dio_mem_align)))
+}
+
+/// The first field of the path's line in `mountinfo`, on kernels that tell.
+pub(crate) fn mount_id(path: &Path) -> Option<u64> {
+    let path = CString::new(path.as_os_str().as_bytes()).ok()?;
+    statx(libc::AT_FDCWD, &path, 0, libc::STATX_MNT_ID).map(|facts| facts.stx_mnt_id)
+}
+
+/// `None` unless the kernel filled in the `wanted` field.
+fn statx(directory: RawFd, path: &CStr, flags: i32, wanted: u32) -> Option<libc::statx> {
+    // SAFETY: `statx` holds only integers, for which zero is valid.
+    let mut facts: libc::statx = unsafe { std::mem::zeroed() };
+    // SAFETY: `path` ends in NUL and `facts` is writable; both outlive the call.
+    let result = unsafe { libc::statx(directory, path.as_ptr(), flags, wanted, &raw mut facts) };
+    (result == 0 && facts.stx_mask & wanted != 0).then_some(facts)
+}

@@ -1,0 +1,7 @@
+//! The checks, through the crate's public interface.
+
+mod boot;
+mod fixture;
+mod hosts;
+mod live;
+mod rules;
