@@ -1,1 +1,24 @@
-//! Consumer groups.
+//! Consumer groups and their offsets, stored in `__consumer_offsets`.
+
+mod admin;
+mod classic;
+mod commit;
+mod consumer;
+mod coordinator;
+mod env;
+mod name;
+mod offsets;
+mod records;
+mod refusal;
+mod state;
+#[cfg(test)]
+mod tests;
+mod timers;
+
+pub use classic::{join_refusal, sync_refusal};
+pub use coordinator::Groups;
+pub use env::{Caller, Reply};
+pub use name::Name;
+pub use records::partition_for;
+use refusal::check_group_id;
+pub use refusal::{Refusal, error_code};

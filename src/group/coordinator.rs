@@ -1,0 +1,204 @@
+//! The groups of one partition of `__consumer_offsets`, as a state machine without I/O.
+//!
+//! A step changes memory at once and leaves the records that say so in its [`Output`]. Should they fail to be
+//! stored, the coordinator is ahead of its log: drop it, and load a new one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::classic::Invitations;
+use super::consumer::ConsumerGroup;
+use super::env::{Env, Output, Topics};
+use super::name::Name;
+use super::offsets::Committed;
+use super::records::{Key, Malformed};
+use super::state::{Group, Membership};
+use super::timers::{Now, Timer, Timers};
+use crate::config::GroupConfig;
+
+pub struct Coordinator(Groups);
+
+/// The requests that a coordinator serves. It is lent only by [`Coordinator::step`], so that no caller can change
+/// it and overlook the records.
+pub struct Groups {
+    pub(super) groups: BTreeMap<Name, Group>,
+    /// The topics that may have offsets here. Checking them spares most changes of metadata a visit to every group.
+    pub(super) committed_topics: BTreeMap<Name, Uuid>,
+    pub(super) invitations: Invitations,
+    pub(super) env: Env,
+}
+
+impl Coordinator {
+    pub fn step<T>(&mut self, now: Now, input: impl FnOnce(&mut Groups) -> T) -> (T, Output) {
+        self.0.env.now = now;
+        let answer = input(&mut self.0);
+        let Groups { groups, env, .. } = &mut self.0;
+        if !groups.is_empty() && !env.timers.is_set(&Timer::Retention) {
+            // An interval of zero would never let the shard rest.
+            let interval = env.config.offsets_retention_check_interval.max(Duration::from_millis(1));
+            env.timers.set(Timer::Retention, now.steady.saturating_add(interval));
+        }
+        let mut output = std::mem::take(&mut env.output);
+        output.batches.retain(|batch| !batch.is_empty());
+        (answer, output)
+    }
+
+    /// When [`Groups::run_timers`] next has work, on the steady clock.
+    pub fn next_deadline(&self) -> Option<Duration> {
+        self.0.env.timers.next_deadline()
+    }
+}
+
+impl Groups {
+    pub fn run_timers(&mut self) {
+        while let Some(timer) = self.env.timers.pop_due(self.env.now.steady) {
+            let Timer::Group(id, timeout) = timer else {
+                self.apply_retention();
+                continue;
+            };
+            match self.groups.get_mut(&id).map(|group| &mut group.membership) {
+                Some(Membership::Classic(group)) => group.on_timeout(&timeout, &mut self.env),
+                Some(Membership::Consumer(group)) => group.on_timeout(&timeout, &mut self.env),
+                None => {}
+            }
+            self.forget_if_blank(&id);
+            self.env.may_split_batch();
+        }
+    }
+
+    /// Offsets of deleted topics go at once. Members learn of other changes from their next heartbeat.
+    pub fn set_topics(&mut self, topics: Arc<dyn Topics>) {
+        self.env.topics = Arc::clone(&topics);
+        self.env.topics_version += 1;
+        let is_gone = |name: &Name, id: &mut Uuid| topics.find(name).is_none_or(|topic| topic.id != *id);
+        let gone: BTreeMap<Name, Uuid> = self.committed_topics.extract_if(.., is_gone).collect();
+        if !gone.is_empty() {
+            self.delete_offsets_if(|topic, _| gone.contains_key(topic));
+        }
+    }
+
+    pub fn set_limits(&mut self, config: GroupConfig, max_batch_bytes: usize) {
+        self.env.config = config;
+        self.env.max_batch_bytes = max_batch_bytes;
+    }
+
+    fn delete_offsets_if(&mut self, doomed: impl Fn(&str, &Committed) -> bool) {
+        self.groups.retain(|id, group| {
+            group.offsets.delete_if(id, &mut self.env, &doomed);
+            !group.is_blank()
+        });
+    }
+
+    fn apply_retention(&mut self) {
+        self.groups.retain(|id, group| {
+            group.expire_offsets(&mut self.env);
+            let awaited = matches!(&group.membership, Membership::Classic(classic) if classic.awaits_members());
+            let unused = group.is_empty() && group.offsets.is_empty() && !awaited;
+            if unused {
+                tracing::debug!("group {id:?} is removed: it has neither members nor offsets");
+                group.erase(&mut self.env);
+            }
+            !unused
+        });
+    }
+
+    pub(super) fn forget_if_blank(&mut self, id: &str) {
+        if self.groups.get(id).is_some_and(Group::is_blank) {
+            self.groups.remove(id);
+        }
+    }
+}
+
+/// Runs `change` on a group, which is made if there is none.
+pub(super) fn with_group<T>(groups: &mut BTreeMap<Name, Group>, id: &str, change: impl FnOnce(&mut Group) -> T) -> T {
+    if let Some(group) = groups.get_mut(id) {
+        let result = change(group);
+        if group.is_blank() {
+            groups.remove(id);
+        }
+        return result;
+    }
+    let mut group = Group::new(Name::new(id));
+    let result = change(&mut group);
+    if !group.is_blank() {
+        groups.insert(group.id().clone(), group);
+    }
+    result
+}
+
+/// Rebuilds a coordinator from its log, which compaction may have thinned.
+#[derive(Default)]
+pub struct Loader {
+    groups: BTreeMap<Name, Group>,
+}
+
+impl Loader {
+    pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), Malformed> {
+        let Some((id, key)) = Key::decode(key)? else { return Ok(()) };
+        with_group(&mut self.groups, id, |group| {
+            match (key, value, &mut group.membership) {
+                (Key::Offset { topic, partition }, Some(value), _) => {
+                    group.offsets.insert(topic, partition, Committed::decode(value)?);
+                }
+                (Key::Offset { topic, partition }, None, _) => drop(group.offsets.remove(topic, partition)),
+                (Key::ClassicGroup, Some(value), _) => {
+                    group.membership = Membership::Classic(super::classic::decode(group.id().clone(), value)?);
+                }
+                (Key::ClassicGroup, None, Membership::Classic(_))
+                | (Key::GroupEpoch, None, Membership::Consumer(_)) => {
+                    group.membership = Group::new(group.id().clone()).membership;
+                }
+                (Key::ClassicGroup, None, Membership::Consumer(_)) | (_, None, Membership::Classic(_)) => {}
+                (_, _, Membership::Consumer(consumer)) => consumer.replay(key, value)?,
+                (_, Some(_), Membership::Classic(classic)) => {
+                    let mut consumer = ConsumerGroup::new(classic.id.clone());
+                    consumer.replay(key, value)?;
+                    group.membership = Membership::Consumer(consumer);
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Every member gets a whole session to show up in. The output deletes the offsets of topics that went away
+    /// while no coordinator was running.
+    pub fn finish(
+        self,
+        config: GroupConfig,
+        max_batch_bytes: usize,
+        topics: Arc<dyn Topics>,
+        random: fastrand::Rng,
+        now: Now,
+    ) -> (Coordinator, Output) {
+        let env = Env {
+            config,
+            max_batch_bytes,
+            topics: Arc::clone(&topics),
+            topics_version: 1,
+            now,
+            timers: Timers::default(),
+            random,
+            output: Output::default(),
+        };
+        let groups =
+            Groups { groups: self.groups, committed_topics: BTreeMap::new(), invitations: Invitations::default(), env };
+        let mut coordinator = Coordinator(groups);
+        let ((), output) = coordinator.step(now, |groups| {
+            groups.delete_offsets_if(|name, committed| {
+                topics.find(name).is_none_or(|topic| committed.topic_id.is_some_and(|id| id != topic.id))
+            });
+            for group in groups.groups.values_mut() {
+                match &mut group.membership {
+                    Membership::Classic(group) => group.resume(&mut groups.env),
+                    Membership::Consumer(group) => group.resume(&mut groups.env),
+                }
+                let live = group.offsets.topics().filter_map(|(name, _)| Some((name.clone(), topics.find(name)?.id)));
+                groups.committed_topics.extend(live);
+            }
+        });
+        (coordinator, output)
+    }
+}
