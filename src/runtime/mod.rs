@@ -1,1 +1,30 @@
-//! Shards.
+//! Shards: pinned executors, messages between them, and their disk, sockets and clock.
+//!
+//! Nothing outside this module names glommio or io_uring.
+
+mod aligned;
+mod budget;
+mod clock;
+mod cpus;
+mod disk;
+mod event;
+mod helper;
+mod limits;
+mod mailbox;
+mod ring;
+mod shard;
+mod socket;
+mod uring_disk;
+
+pub use aligned::{AlignedBuf, BLOCK, align_down, align_up};
+pub use budget::{Budget, Reservation};
+pub use clock::{Clock, SystemClock, now_ms, sleep, timeout, yield_now};
+pub use cpus::{allowed_cpus, usable_cores};
+pub use disk::{Disk, File, FileRegion, Io, OpenMode, read_file, replace_file};
+pub use event::Event;
+pub use helper::Helper;
+pub use limits::{memory_available, raise_soft_limits};
+pub use mailbox::{Alarm, Mailbox, Replier, reply_channel};
+pub use shard::{ShardOptions, ShardThread, StartError, in_background, spawn, spawn_shard};
+pub use socket::{Listener, Socket, SocketOptions, bind};
+pub use uring_disk::UringDisk;

@@ -1,0 +1,151 @@
+//! Messages to a shard: a lock-free queue, and an eventfd that is written only when the shard may be asleep.
+
+use std::cell::OnceCell;
+use std::future::poll_fn;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::task::Poll;
+
+use crossbeam_queue::SegQueue;
+use futures::channel::oneshot;
+use futures::task::AtomicWaker;
+use glommio::io::PollableFd;
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+pub(super) type Job = Box<dyn FnOnce() + Send>;
+
+thread_local! {
+    static HOME: OnceCell<Mailbox> = const { OnceCell::new() };
+}
+
+/// The queue has no limit of its own: each message belongs to a request, and requests are bounded.
+#[derive(Clone)]
+pub struct Mailbox(Arc<Inner>);
+
+struct Inner {
+    jobs: SegQueue<Job>,
+    rung: AtomicBool,
+    bell: EventFd,
+}
+
+impl Mailbox {
+    pub fn new() -> io::Result<Self> {
+        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+        Ok(Self(Arc::new(Inner { jobs: SegQueue::new(), rung: AtomicBool::new(false), bell })))
+    }
+
+    /// Runs `job` on the shard. Jobs from one thread run in the order they were posted.
+    pub fn post(&self, job: impl FnOnce() + Send + 'static) {
+        self.0.jobs.push(Box::new(job));
+        if !self.0.rung.swap(true, Ordering::AcqRel) {
+            self.0.bell.write(1).expect("the counter is far from full");
+        }
+    }
+
+    /// Starts a task on the shard at once, and returns its result to any thread.
+    /// The task runs to its end even if the caller stops waiting.
+    pub fn call<T, F, Start>(&self, start: Start) -> impl Future<Output = T> + use<T, F, Start>
+    where
+        T: Send + 'static,
+        F: Future<Output = T> + 'static,
+        Start: FnOnce() -> F + Send + 'static,
+    {
+        let (replier, reply) = reply_channel();
+        self.post(move || {
+            let task = start();
+            super::spawn(async move { replier.send(task.await) });
+        });
+        reply
+    }
+
+    fn is_home(&self) -> bool {
+        HOME.with(|home| home.get().is_some_and(|home| Arc::ptr_eq(&home.0, &self.0)))
+    }
+
+    fn run_or_post(&self, job: impl FnOnce() + Send + 'static) {
+        if self.is_home() { job() } else { self.post(job) }
+    }
+
+    pub(super) fn make_home(&self) {
+        HOME.with(|home| home.set(self.clone()).ok());
+    }
+
+    pub(super) async fn serve(self) {
+        let bell = PollableFd::new(self.0.bell.as_fd().as_raw_fd()).expect("running on a shard");
+        loop {
+            let _ = bell.readable().await;
+            let _ = self.0.bell.read();
+            self.0.rung.swap(false, Ordering::AcqRel);
+            // Later jobs ring again, so a busy sender cannot keep the shard in this loop.
+            for _ in 0..self.0.jobs.len() {
+                if let Some(job) = self.0.jobs.pop() {
+                    job();
+                }
+            }
+        }
+    }
+}
+
+/// Answers one question, from any thread.
+pub struct Replier<T> {
+    sender: oneshot::Sender<T>,
+    home: Option<Mailbox>,
+}
+
+impl<T: Send + 'static> Replier<T> {
+    pub fn send(self, value: T) {
+        let deliver = move || drop(self.sender.send(value));
+        // Waking a task from another thread takes a process-wide lock in glommio; its own shard needs none.
+        match self.home {
+            Some(home) => home.run_or_post(deliver),
+            None => deliver(),
+        }
+    }
+}
+
+/// The reply never comes if the replier is dropped, as happens when its shard stops.
+pub fn reply_channel<T: Send + 'static>() -> (Replier<T>, impl Future<Output = T> + use<T>) {
+    let (sender, receiver) = oneshot::channel();
+    let reply = async {
+        match receiver.await {
+            Ok(value) => value,
+            Err(oneshot::Canceled) => std::future::pending().await,
+        }
+    };
+    (Replier { sender, home: HOME.with(|home| home.get().cloned()) }, reply)
+}
+
+/// Wakes a task once other shards have together reported enough bytes.
+pub struct Alarm {
+    missing: AtomicI64,
+    waker: AtomicWaker,
+    home: Mailbox,
+}
+
+impl Alarm {
+    /// For a task of the calling shard.
+    pub fn new(bytes: i64) -> Arc<Self> {
+        let home = HOME.with(|home| home.get().cloned()).expect("running on a shard");
+        Arc::new(Self { missing: AtomicI64::new(bytes), waker: AtomicWaker::new(), home })
+    }
+
+    /// Returns whether the alarm still waits for more.
+    pub fn report(self: Arc<Self>, bytes: u32) -> bool {
+        let before = self.missing.fetch_sub(bytes.into(), Ordering::AcqRel);
+        let still_waiting = before > bytes.into();
+        if before > 0 && !still_waiting {
+            self.home.clone().run_or_post(move || self.waker.wake());
+        }
+        still_waiting
+    }
+
+    pub async fn rung(&self) {
+        poll_fn(|context| {
+            self.waker.register(context.waker());
+            if self.missing.load(Ordering::Acquire) <= 0 { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+    }
+}

@@ -1,0 +1,150 @@
+//! A pinned thread with an executor on it.
+
+use std::cell::Cell;
+use std::io;
+use std::sync::mpsc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use glommio::{Latency, LocalExecutorBuilder, Placement, Shares, TaskQueueHandle};
+use nix::sys::resource::{Resource, getrlimit};
+
+use super::Mailbox;
+use super::ring::Ring;
+
+/// The least that glommio registers. Our buffers go through our own ring and need no locked memory.
+const EXECUTOR_IO_MEMORY: usize = 64 << 10;
+const EXECUTOR_MEMLOCK: u64 = 512 << 10;
+/// The longest that ready tasks keep a shard from polling its sockets.
+const PREEMPT_AFTER: Duration = Duration::from_millis(5);
+/// Against the 1,000 of the queue that produces.
+const BACKGROUND_SHARES: usize = 200;
+
+thread_local! {
+    static BACKGROUND: Cell<Option<TaskQueueHandle>> = const { Cell::new(None) };
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ShardOptions {
+    pub name: String,
+    pub cpu: Option<usize>,
+    /// How long to poll before sleeping.
+    pub spin: Duration,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("io_uring is not available: {source}. {}", io_uring_advice(source))]
+    IoUring { source: io::Error },
+    #[error(
+        "io_uring needs {} KiB of locked memory, and RLIMIT_MEMLOCK allows {} KiB; run `ulimit -l 8192`, set \
+         LimitMEMLOCK=infinity in the systemd unit, or pass --ulimit memlock=-1 to docker run",
+        EXECUTOR_MEMLOCK >> 10, limit >> 10
+    )]
+    Memlock { limit: u64 },
+    #[error("cannot pin {name} to CPU {cpu}: it is offline, or outside this process's cpuset")]
+    Pin { name: String, cpu: usize },
+    #[error("cannot start {name}: {cause}")]
+    Executor { name: String, cause: String },
+}
+
+fn io_uring_advice(error: &io::Error) -> &'static str {
+    match error.raw_os_error() {
+        Some(libc::EPERM | libc::EACCES) => {
+            "Set the sysctl kernel.io_uring_disabled to 0; in a container, use a seccomp profile that allows \
+             io_uring_setup, io_uring_enter and io_uring_register (Docker's default blocks them)"
+        }
+        Some(libc::ENOMEM) => "Raise the locked-memory limit: `ulimit -l`, or LimitMEMLOCK= in the systemd unit",
+        Some(libc::EMFILE | libc::ENFILE) => {
+            "Raise the open-file limit: `ulimit -n`, or LimitNOFILE= in the systemd unit"
+        }
+        _ => "Corelane needs Linux 5.15 or later built with CONFIG_IO_URING, and no seccomp filter that hides it",
+    }
+}
+
+pub struct ShardThread<T>(JoinHandle<Option<T>>);
+
+impl<T> ShardThread<T> {
+    pub fn join(self) -> T {
+        self.0.join().ok().flatten().expect("the shard started and did not panic")
+    }
+}
+
+/// Starts a shard that serves `mailbox` and ends when the future from `main` does.
+pub fn spawn_shard<T, F>(
+    options: ShardOptions,
+    mailbox: Mailbox,
+    main: impl FnOnce() -> F + Send + 'static,
+) -> Result<ShardThread<T>, StartError>
+where
+    T: Send + 'static,
+    F: Future<Output = T> + 'static,
+{
+    let name = options.name.clone();
+    let failed = |cause: String| StartError::Executor { name: name.clone(), cause };
+    let (report, started) = mpsc::channel();
+    let body = move || match prepare(&options) {
+        Err(error) => {
+            let _ = report.send(Err(error));
+            None
+        }
+        Ok((executor, ring)) => {
+            let _ = report.send(Ok(()));
+            mailbox.make_home();
+            let result = executor.run(async move {
+                let shares = Shares::Static(BACKGROUND_SHARES);
+                BACKGROUND.set(Some(glommio::executor().create_task_queue(
+                    shares,
+                    Latency::NotImportant,
+                    "background",
+                )));
+                spawn(ring.drive());
+                spawn(mailbox.serve());
+                main().await
+            });
+            // Unfinished tasks would be dropped outside the executor, where their timers and sockets cannot be.
+            std::mem::forget(executor);
+            Some(result)
+        }
+    };
+    let thread =
+        std::thread::Builder::new().name(name.clone()).spawn(body).map_err(|error| failed(error.to_string()))?;
+    started.recv().map_err(|_| failed("its thread ended early".into()))??;
+    Ok(ShardThread(thread))
+}
+
+fn prepare(options: &ShardOptions) -> Result<(glommio::LocalExecutor, &'static Ring), StartError> {
+    let name = options.name.clone();
+    // Pinned here and not by glommio, which refuses isolated cores because they are outside the inherited mask.
+    if let Some(cpu) = options.cpu
+        && (cpu >= libc::CPU_SETSIZE as usize || !core_affinity::set_for_current(core_affinity::CoreId { id: cpu }))
+    {
+        return Err(StartError::Pin { name, cpu });
+    }
+    if let Ok((limit, _)) = getrlimit(Resource::RLIMIT_MEMLOCK)
+        && limit < EXECUTOR_MEMLOCK
+    {
+        return Err(StartError::Memlock { limit });
+    }
+    let ring = Ring::install(options.cpu).map_err(|source| StartError::IoUring { source })?;
+    let executor = LocalExecutorBuilder::new(Placement::Unbound)
+        .name(&name)
+        .io_memory(EXECUTOR_IO_MEMORY)
+        .preempt_timer(PREEMPT_AFTER)
+        .spin_before_park(options.spin)
+        .make()
+        .map_err(|error| StartError::Executor { name, cause: error.to_string() })?;
+    Ok((executor, ring))
+}
+
+/// Runs a task on this shard until it ends. It starts after the caller has yielded.
+pub fn spawn(task: impl Future<Output = ()> + 'static) {
+    // An explicit queue, or a task started by background work would inherit its low priority.
+    glommio::spawn_local_into(task, TaskQueueHandle::default()).expect("the default queue exists").detach();
+}
+
+/// Runs `task` at a lower priority than producing. Dropping the result cancels it.
+pub fn in_background<T: 'static>(task: impl Future<Output = T> + 'static) -> impl Future<Output = T> {
+    let queue = BACKGROUND.get().expect("running on a shard");
+    glommio::spawn_local_into(task, queue).expect("the background queue exists")
+}
