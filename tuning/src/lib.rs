@@ -12,6 +12,7 @@ mod watch;
 mod workload;
 
 pub use checks::{check_ids, inspect};
+pub use host::probes::scratch_file;
 pub use host::{Host, Unknown};
 pub use report::{Finding, Report, Status};
 pub use watch::DirtyPages;

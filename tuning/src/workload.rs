@@ -36,8 +36,10 @@ pub enum Engine {
 pub struct Sharded {
     /// `None` means one for each usable core of the host.
     pub shards: Option<u64>,
-    /// The CPUs that the broker was told to pin to. Empty means its affinity mask.
+    /// The CPUs that the shards were told to pin to. Empty means the affinity mask.
     pub cpus: Vec<usize>,
+    /// The CPUs that other threads were told to pin to.
+    pub background_cpus: Vec<usize>,
     /// Memory for buffers and caches. `None` means that the broker sizes it to fit the host.
     pub pool_bytes: Option<u64>,
     /// The locked-memory limit under which a shard does not start.

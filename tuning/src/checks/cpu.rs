@@ -49,9 +49,9 @@ pub(super) const CHECKS: &[Check] = &[
 ];
 
 fn affinity(context: &Context, needs: &Sharded) -> Fact<Verdict> {
-    let cpus = context.cpus()?;
-    if needs.cpus.is_empty() {
-        return Ok(Verdict::pass(format!("CPUs {}, from the affinity mask", cpu_list(&cpus))));
+    let cpus: CpuSet = needs.cpus.iter().chain(&needs.background_cpus).copied().collect();
+    if cpus.is_empty() {
+        return Ok(Verdict::pass(format!("CPUs {}, from the affinity mask", cpu_list(&context.cpus()?))));
     }
     let allowed = cgroup::cpuset(context.host, context.mounts()?)?;
     let outside = &cpus - &allowed;

@@ -76,7 +76,10 @@ pub(super) struct DataDir {
 
 impl DataDir {
     pub fn locate(context: &Context, path: &Path) -> Fact<Self> {
-        let (judged, exists) = if context.host.is_live() { nearest_existing(path)? } else { (as_written(path)?, true) };
+        let (judged, exists) = match context.host.is_live() {
+            true => probes::nearest_existing(path).map_err(|error| Unknown::io(path, &error))?,
+            false => (as_written(path)?, true),
+        };
         let mount = context.mounts().and_then(|mounts| {
             let id = context.host.is_live().then(|| probes::mount_id(&judged)).flatten();
             id.and_then(|id| mounts.by_id(id)).map_or_else(|| mounts.holding(&judged), Ok).cloned()
@@ -90,13 +93,6 @@ impl DataDir {
             false => format!("{found} (judged by {}, as the directory does not exist yet)", self.judged.display()),
         }
     }
-}
-
-fn nearest_existing(path: &Path) -> Fact<(PathBuf, bool)> {
-    let absolute = std::path::absolute(path).map_err(|error| Unknown::io(path, &error))?;
-    let existing =
-        absolute.ancestors().find_map(|ancestor| Some((ancestor.canonicalize().ok()?, ancestor == absolute)));
-    existing.ok_or_else(|| Unknown::new(path, "neither it nor any ancestor can be reached"))
 }
 
 fn as_written(path: &Path) -> Fact<PathBuf> {

@@ -1,15 +1,16 @@
 //! Facts that only trying can give. These need the live host.
 
 use std::ffi::{CStr, CString};
-use std::fs::{self, OpenOptions};
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use io_uring::{IoUring, Probe, opcode};
+use nix::sys::signal::{SigSet, SigmaskHow};
 
 /// The step of a probe that went wrong.
 #[derive(Debug)]
@@ -37,15 +38,30 @@ pub(crate) fn ring(opcodes: &[(&'static str, u8)]) -> Result<Vec<&'static str>, 
     }
 }
 
+/// The directory with links resolved or, if it does not exist yet, its nearest ancestor that does.
+/// The flag says whether it exists.
+pub(crate) fn nearest_existing(path: &Path) -> io::Result<(PathBuf, bool)> {
+    let path = std::path::absolute(path)?;
+    let existing = path.ancestors().find_map(|ancestor| Some((ancestor.canonicalize().ok()?, ancestor == path)));
+    existing.ok_or_else(|| io::Error::other("neither it nor any ancestor can be reached"))
+}
+
+/// An empty file without a name, on the file system that holds `directory` or will hold it once it is made.
+pub fn scratch_file(directory: &Path) -> io::Result<File> {
+    let nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+    let path = nearest_existing(directory)?.0.join(format!(".preflight-{}-{nanos}", std::process::id()));
+    // Ctrl-C waits until the name is gone again.
+    let signals = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(&path);
+    let file = file.and_then(|file| fs::remove_file(&path).map(|()| file));
+    signals.thread_set_mask()?;
+    file
+}
+
 /// Writes one block with `O_DIRECT` in `directory`, and returns the alignment that the file system asks for.
 /// That is 0 if it buffers such writes, and `None` if it does not say.
 pub(crate) fn direct_write(directory: &Path, alignment: usize, flush: bool) -> Result<Option<u32>, Refusal> {
-    let nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-    let path = directory.join(format!(".preflight-{}-{nanos}", std::process::id()));
-    let created = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
-    let file = created.map_err(at("creating a file"))?;
-    // Unlinked first, so that nothing is left however this process ends.
-    fs::remove_file(&path).map_err(at("removing a file"))?;
+    let file = scratch_file(directory).map_err(at("creating a file"))?;
     nix::fcntl::fcntl(&file, nix::fcntl::FcntlArg::F_SETFL(nix::fcntl::OFlag::O_DIRECT))
         .map_err(|errno| at("turning on O_DIRECT")(errno.into()))?;
 

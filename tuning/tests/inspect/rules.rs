@@ -108,7 +108,7 @@ fn an_isolated_cpu_can_be_pinned_but_not_one_outside_the_cpuset() {
     let mut host = Fixture::new(TUNED);
     host.needs().cpus = vec![6, 7];
     assert_eq!(host.check("cpu.affinity").status, Pass);
-    host.needs().cpus = vec![7, 8, 9];
+    host.needs().background_cpus = vec![8, 9];
     assert!(host.check("cpu.affinity").fix.starts_with("drop 8-9 "));
     assert_eq!(host.ids(Fail), ["cpu.affinity"]);
 }
