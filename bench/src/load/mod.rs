@@ -167,7 +167,11 @@ impl Load<'_> {
                 let schedule = self.rate.0.map(|rate| Schedule::new(rate as f64 * share, phase));
                 let connection = self.run.connect(cluster, node)?;
                 let version = connection.version_up_to::<ProduceRequest>(producer::VERSION)?;
-                ensure!(version == producer::VERSION, "the broker at {} predates Kafka 2.1", connection.address());
+                ensure!(
+                    version == producer::VERSION,
+                    "the broker at {} serves no Produce version 7",
+                    connection.address()
+                );
                 senders.push(Sender::new(Link::new(connection)?, producer, batching, schedule));
             }
         }

@@ -1,0 +1,118 @@
+"""A broker process on one CPU, with its own ports and a data directory that ends with it."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Self
+
+import wire
+
+START_TIMEOUT_SECONDS = 180
+
+
+class Failure(Exception):
+    """A measurement could not be made."""
+
+
+@contextmanager
+def on_cpu(cpu: int) -> Iterator[None]:
+    """Processes started inside inherit this one CPU, for all their threads."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {cpu})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+class Broker:
+    def __init__(self, home: Path, cpu: int, command: list[str], settings: dict[str, str]) -> None:
+        """`command` is completed by the path of the settings file."""
+        home.mkdir()
+        self.home = home
+        self.cpu = cpu
+        self.port, controller_port = free_ports(2)
+        self.address = f"127.0.0.1:{self.port}"
+        self.config = home / "server.properties"
+        self.log = home / "broker.log"
+        self.command = [*command, str(self.config)]
+        self.process: subprocess.Popen[bytes] | None = None
+        self.launched_at = 0.0
+        settings = {
+            "node.id": "1",
+            "process.roles": "broker,controller",
+            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://127.0.0.1:{controller_port}",
+            "advertised.listeners": f"PLAINTEXT://{self.address}",
+            "controller.listener.names": "CONTROLLER",
+            "controller.quorum.voters": f"1@127.0.0.1:{controller_port}",
+            "offsets.topic.replication.factor": "1",
+            "log.dirs": "data",
+            **settings,
+        }
+        self.config.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+
+    @property
+    def pid(self) -> int:
+        assert self.process is not None
+        return self.process.pid
+
+    def start(self) -> float:
+        """Returns the seconds until it serves Metadata."""
+        with self.log.open("ab") as log, on_cpu(self.cpu):
+            self.launched_at = time.monotonic()
+            self.process = subprocess.Popen(self.command, cwd=self.home, stdout=log, stderr=log)
+        return self.wait_until(wire.lists_a_broker)
+
+    def wait_until(self, serves: Callable[[socket.socket], bool]) -> float:
+        """Returns the seconds from the launch until `serves` first holds."""
+        assert self.process is not None
+        while (waited := time.monotonic() - self.launched_at) < START_TIMEOUT_SECONDS:
+            if self.process.poll() is not None:
+                raise Failure(f"the broker exited with status {self.process.returncode}")
+            try:
+                with socket.create_connection(("127.0.0.1", self.port), timeout=10) as connection:
+                    if serves(connection):
+                        return time.monotonic() - self.launched_at
+            except OSError:
+                pass  # Not listening yet.
+            # Asking takes the broker's CPU, so ask no more often than an accuracy of 1% needs.
+            time.sleep(max(0.001, waited / 100))
+        raise Failure(f"the broker did not serve within {START_TIMEOUT_SECONDS} s")
+
+    def stop(self) -> None:
+        assert self.process is not None
+        self.process.terminate()
+        try:
+            self.process.wait(START_TIMEOUT_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise Failure(f"the broker did not stop within {START_TIMEOUT_SECONDS} s of SIGTERM") from None
+
+    def cpu_seconds(self) -> float:
+        # Linux's id for another process's CPU clock, which counts nanoseconds where /proc counts ticks.
+        return time.clock_gettime(~self.pid << 3 | 2)
+
+    def resident_mib(self) -> float:
+        pages = int(Path(f"/proc/{self.pid}/statm").read_text().split()[1])
+        return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if self.process is not None:
+            self.process.kill()
+            self.process.wait()
+        lines = self.log.read_text(errors="replace").splitlines() if self.log.exists() else []
+        shutil.rmtree(self.home)
+        if isinstance(error, Failure) and lines:
+            raise Failure("\n".join([str(error), "The broker's log ends:", *lines[-10:]]))

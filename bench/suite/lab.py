@@ -1,0 +1,127 @@
+"""What a scenario has to work with: brokers, the load generator, and the record of every run."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from broker import Broker, Failure, free_ports, on_cpu
+from kafka import Kafka, Unavailable
+
+Report = dict[str, Any]
+T = TypeVar("T")
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+@dataclass
+class Lab:
+    corelane_binary: Path
+    bench_binary: Path
+    kafka_home: Path | None
+    """Where Kafka's jars go unless KAFKA_HOME is set; None to leave Kafka out."""
+    scratch: Path
+    broker_cpu: int
+    load_cpu: int
+    quick: bool
+    notes: list[str] = field(default_factory=list)
+    runs: list[Report] = field(default_factory=list)
+
+    def note(self, message: str) -> None:
+        """Something that the reader of the table must know."""
+        if message not in self.notes:
+            self.notes.append(message)
+            say(f"  {message}")
+
+    def seconds(self, full: float) -> float:
+        return min(full / 4, 1) if self.quick else full
+
+    def repeat(self, measure: Callable[[], T]) -> list[T]:
+        return [measure() for _ in range(1 if self.quick else 3)]
+
+    @cached_property
+    def kafka(self) -> Kafka | None:
+        if self.kafka_home is None:
+            return None
+        try:
+            kafka = Kafka(self.kafka_home)
+        except Unavailable as reason:
+            self.note(f"Skipped Apache Kafka: {reason}.")
+            return None
+        self.note(f"Apache Kafka is version {kafka.version}.")
+        return kafka
+
+    def corelane_broker(self) -> Broker:
+        """A new broker with one shard and no data, not yet started."""
+        settings = {
+            "shard.count": "1",
+            "shard.cpus": str(self.broker_cpu),
+            "admin.listener": f"127.0.0.1:{free_ports(1)[0]}",
+        }
+        command = [str(self.corelane_binary), "serve", "--config"]
+        return Broker(self.scratch / "corelane", self.broker_cpu, command, settings)
+
+    @contextmanager
+    def running_kafka(self, kafka: Kafka) -> Iterator[Broker]:
+        with Broker(self.scratch / "kafka", self.broker_cpu, kafka.server_command(), {}) as broker:
+            self.output(kafka.format_command(broker.config), self.broker_cpu, cwd=broker.home)
+            broker.start()
+            yield broker
+
+    def output(self, command: list[str], cpu: int, cwd: Path | None = None) -> str:
+        with on_cpu(cpu):
+            process = subprocess.Popen(
+                command, cwd=cwd or self.scratch, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+            )
+        try:
+            stdout, stderr = process.communicate()
+        finally:
+            process.kill()
+        if process.returncode != 0:
+            raise Failure(f"`{' '.join(command)}` exited with status {process.returncode}: {stderr.strip() or stdout}")
+        for line in stderr.splitlines():
+            say(f"  {line}")
+        return stdout
+
+    def bench(self, broker: Broker, options: str, timing: tuple[float, float] | None) -> Report:
+        """One run of corelane-bench. `timing` is the seconds of warm-up and of measuring."""
+        arguments = options.split()
+        if timing is not None:
+            arguments += ["--warmup", f"{self.seconds(timing[0])}s", "--duration", f"{self.seconds(timing[1])}s"]
+        wiring = [
+            "--brokers",
+            broker.address,
+            "--broker-pid",
+            str(broker.pid),
+            "--timeout",
+            "120s",
+            "--json",
+            "--quiet",
+        ]
+        output = self.output([str(self.bench_binary), *arguments, *wiring], self.load_cpu)
+        report: Report = json.loads(output)["runs"][0]
+        self.runs.append({"tool": "corelane-bench", "broker": broker.home.name, "arguments": arguments, **report})
+        return report
+
+    def on_corelane(self, options: str, timing: tuple[float, float]) -> list[Report]:
+        """Repeats a run, each time on a new broker."""
+
+        def once() -> Report:
+            with self.corelane_broker() as broker:
+                broker.start()
+                return self.bench(broker, options, timing)
+
+        return self.repeat(once)
+
+    def on_warm(self, broker: Broker, options: str, timing: tuple[float, float], warm_for: float) -> list[Report]:
+        """Repeats a run on one broker, after `warm_for` seconds of the same load for the JVM to compile it."""
+        self.bench(broker, options, (0, warm_for))
+        self.runs[-1]["warm_up"] = True
+        return self.repeat(lambda: self.bench(broker, options, timing))

@@ -1,0 +1,60 @@
+"""What the disk and the loopback interface can do with no broker in the way."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+from lab import Lab, Report
+
+
+def has_fio(lab: Lab) -> bool:
+    if shutil.which("fio") is None:
+        lab.note("Skipped the disk references, and the targets that rest on them: fio is not installed.")
+        return False
+    return True
+
+
+def fio_file(lab: Lab) -> Path:
+    return lab.scratch / "fio.data"
+
+
+def fio(lab: Lab, options: str) -> Report:
+    command = ["fio", "--name=reference", f"--filename={fio_file(lab).name}", "--output-format=json"]
+    arguments = ["--rw=write", "--direct=1", *options.split()]
+    try:
+        output = lab.output([*command, *arguments], lab.broker_cpu)
+    finally:
+        fio_file(lab).unlink(missing_ok=True)
+    # fio may print notes before its JSON.
+    job: Report = json.loads(output[output.index("{") :])["jobs"][0]
+    lab.runs.append({"tool": "fio", "arguments": arguments, "write": job["write"], "sync": job["sync"]})
+    return job
+
+
+def sequential_write_mib_per_second(lab: Lab) -> float:
+    """Direct writes of 1 MiB, eight at a time, to a new file."""
+    size = "1G" if lab.quick else "10G"
+    runtime = round(lab.seconds(3) * 1000)
+    job = fio(lab, f"--ioengine=io_uring --bs=1M --iodepth=8 --size={size} --runtime={runtime}ms --end_fsync=1")
+    return float(job["write"]["bw_bytes"]) / 2**20
+
+
+def write_and_sync_us(lab: Lab) -> float:
+    """The median direct write of 4 KiB plus the median fdatasync, on a file that was written before."""
+    mebibytes = 64
+    with fio_file(lab).open("wb") as file:
+        file.write(os.urandom(2**20) * mebibytes)
+        file.flush()
+        os.fsync(file.fileno())
+    runtime = round(lab.seconds(2) * 1000)
+    job = fio(lab, f"--ioengine=psync --bs=4k --fdatasync=1 --size={mebibytes}M --time_based --runtime={runtime}ms")
+    medians = [part["percentile"]["50.000000"] for part in (job["write"]["clat_ns"], job["sync"]["lat_ns"])]
+    return float(sum(medians)) / 1000
+
+
+def loopback(lab: Lab) -> Report:
+    arguments = f"loopback --cpu {lab.load_cpu} --server-cpu {lab.broker_cpu} --duration {lab.seconds(1)}s".split()
+    report: Report = json.loads(lab.output([str(lab.bench_binary), *arguments, "--json"], lab.load_cpu))
+    lab.runs.append({"tool": "corelane-bench", "arguments": arguments, **report})
+    return report
