@@ -134,8 +134,7 @@ pub fn check_ids() -> impl Iterator<Item = &'static str> {
 pub fn inspect(host: &Host, workload: &Workload) -> Report {
     let mounts = MountTable::read(host);
     let context = Context::new(host, workload, &mounts);
-    // A container's sysctl files are its image's, and nothing applies them.
-    let boot = if context.in_container { BootSettings::default() } else { BootSettings::read(host) };
+    let boot = BootSettings::read(host);
     let mut checks = Vec::new();
     for (group, rows) in GROUPS {
         checks.extend(rows.iter().map(|check| {
