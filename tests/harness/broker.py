@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import signal
 import socket
 import subprocess
 from pathlib import Path
@@ -85,10 +86,10 @@ class Broker:
         self.spawn()
         return self._reap(), self.log()[earlier:]
 
-    def stop(self):
-        self.process.terminate()
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
         status = self._reap()
-        assert status == 0, f"status {status} after SIGTERM:\n{self.log()[-4000:]}"
+        assert status == 0, f"status {status} after {how.name}:\n{self.log()[-4000:]}"
 
     def kill(self):
         if self.process:
