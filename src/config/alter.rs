@@ -13,17 +13,18 @@ pub enum Scope {
     Broker,
 }
 
+/// With the numbers that IncrementalAlterConfigs uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
-    Set,
-    Delete,
-    Append,
-    Subtract,
+    Set = 0,
+    Delete = 1,
+    Append = 2,
+    Subtract = 3,
 }
 
 impl Operation {
     pub fn from_wire(code: i8) -> Option<Self> {
-        [Self::Set, Self::Delete, Self::Append, Self::Subtract].get(usize::try_from(code).ok()?).copied()
+        [Self::Set, Self::Delete, Self::Append, Self::Subtract].into_iter().find(|&known| known as i8 == code)
     }
 }
 

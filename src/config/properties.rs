@@ -90,7 +90,7 @@ mod tests {
     #[test]
     fn what_cannot_be_read_is_explained() {
         assert!(parse(b"a=1\nb=C:\\users").unwrap_err().contains("line 2"));
-        assert!(parse(b"a\0=\01\0").unwrap_err().contains("UTF-8"));
+        assert!(parse(b"a\0=\0b\0").unwrap_err().contains("UTF-8"));
         assert!(parse(b"\xff\xfea").unwrap_err().contains("UTF-16"));
     }
 }

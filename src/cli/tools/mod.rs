@@ -1,0 +1,59 @@
+//! The commands that are Kafka clients. They use the Kafka protocol alone, so they work against any broker.
+
+mod args;
+mod assignment;
+mod consume;
+mod group;
+mod offsets;
+mod output;
+mod position;
+mod produce;
+mod record_json;
+mod topic;
+mod wire;
+
+use std::io;
+use std::process::ExitCode;
+
+use crate::client;
+
+#[derive(clap::Subcommand)]
+pub enum ToolCommand {
+    Topic(topic::Topic),
+    Group(group::Group),
+    Produce(produce::Produce),
+    Consume(consume::Consume),
+}
+
+impl ToolCommand {
+    pub fn run(self) -> ExitCode {
+        let outcome = match self {
+            Self::Topic(command) => command.run(),
+            Self::Group(command) => command.run(),
+            Self::Produce(command) => command.run(),
+            Self::Consume(command) => command.run(),
+        };
+        let Err(error) = outcome else { return ExitCode::SUCCESS };
+        // Whoever reads our output, such as `head`, has all that it wants.
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        output::error(&error);
+        match error.downcast_ref() {
+            Some(client::Error::BadAddress(_)) => ExitCode::from(2),
+            _ => ExitCode::FAILURE,
+        }
+    }
+}
+
+/// Acts on every name even if some fail, and reports each failure. `act` returns the line that says what it did.
+fn for_each(names: &[String], mut act: impl FnMut(&str) -> anyhow::Result<String>) -> anyhow::Result<()> {
+    let mut failure = None;
+    for name in names {
+        match act(name) {
+            Ok(done) => output::confirm(&done),
+            Err(error) => failure.replace(error).iter().for_each(output::error),
+        }
+    }
+    failure.map_or(Ok(()), Err)
+}
