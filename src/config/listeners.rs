@@ -65,7 +65,9 @@ pub(super) fn protocol(given: &Given, name: &str) -> Result<&'static str, Config
         }
     }
     found.ok_or_else(|| {
-        given.invalid("listeners", format_args!("{name} has no protocol; add {name}:PLAINTEXT to {PROTOCOL_MAP}"))
+        let other_fix = if given.is_set(PROTOCOL_MAP) { "" } else { ", or name it in controller.listener.names" };
+        let why = format_args!("{name} has no protocol; add {name}:PLAINTEXT to {PROTOCOL_MAP}{other_fix}");
+        given.invalid("listeners", why)
     })
 }
 

@@ -41,6 +41,7 @@ pub fn load_for_inspection(file: Option<&Path>, overrides: &[String]) -> Result<
         let pairs = read(path).map_err(|error| error.to_string()).and_then(|bytes| properties::parse(&bytes));
         settings.extend(pairs.map_err(|why| ConfigError::File { path: path.into(), why })?);
     }
+    let empty_file = file.filter(|_| settings.is_empty());
     for pair in overrides {
         let Some((name, value)) = pair.split_once('=') else {
             return Err(ConfigError::Invalid(format!("--set needs KEY=VALUE, but got {}", Quoted(pair))));
@@ -57,7 +58,9 @@ pub fn load_for_inspection(file: Option<&Path>, overrides: &[String]) -> Result<
         }
     }
     let config = BrokerConfig::new(given)?;
-    Ok(Loaded { notices: notice::at_start(&settings, &config), config })
+    let mut notices = notice::at_start(&settings, &config);
+    notices.extend(empty_file.map(|path| Notice::warning(format!("{path:?} has no settings, so the defaults apply"))));
+    Ok(Loaded { config, notices })
 }
 
 fn read(path: &Path) -> io::Result<Vec<u8>> {

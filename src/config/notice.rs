@@ -19,7 +19,7 @@ impl Notice {
         self.warning
     }
 
-    fn warning(text: String) -> Self {
+    pub(super) fn warning(text: String) -> Self {
         Self { text, warning: true }
     }
 }

@@ -142,6 +142,8 @@ fn what_this_version_cannot_do_stops_a_start_but_not_an_inspection() {
 
 #[test]
 fn likely_mistakes_get_a_warning() {
+    let empty = tempfile::NamedTempFile::new().unwrap();
+    assert!(load(Some(empty.path()), &[]).unwrap().notices[0].to_string().contains("no settings"));
     for (setting, advice) in [
         ("log.retension.hours=1", "did you mean log.retention.hours?"),
         ("NUM_PARTITIONS=1", "did you mean num.partitions?"),
