@@ -22,17 +22,20 @@ impl Budget {
         Rc::new(Self { limit, used: Cell::new(0), released: Event::default() })
     }
 
-    pub fn limit(&self) -> usize {
-        self.limit
+    pub fn available(&self) -> usize {
+        self.limit.saturating_sub(self.used.get())
+    }
+
+    /// Counts bytes whether or not they fit.
+    pub fn charge(self: &Rc<Self>, bytes: usize) -> Reservation {
+        self.used.set(self.used.get() + bytes);
+        Reservation { budget: self.clone(), bytes }
     }
 
     /// A request above the limit is granted when nothing else is reserved, so that it cannot wait for ever.
     pub fn try_reserve(self: &Rc<Self>, bytes: usize) -> Option<Reservation> {
         let used = self.used.get();
-        (used == 0 || used + bytes <= self.limit).then(|| {
-            self.used.set(used + bytes);
-            Reservation { budget: self.clone(), bytes }
-        })
+        (used == 0 || used + bytes <= self.limit).then(|| self.charge(bytes))
     }
 
     /// Not first come, first served: a small request passes a large one that does not fit yet.
@@ -42,10 +45,6 @@ impl Budget {
 }
 
 impl Reservation {
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
     /// Records what was really used, once that is known. Growing never waits.
     pub fn resize(&mut self, bytes: usize) {
         let budget = &self.budget;

@@ -53,11 +53,16 @@ impl Mailbox {
         Start: FnOnce() -> F + Send + 'static,
     {
         let (replier, reply) = reply_channel();
-        self.post(move || {
+        self.run_or_post(move || {
             let task = start();
             super::spawn(async move { replier.send(task.await) });
         });
         reply
+    }
+
+    /// The mailbox of the shard that calls this.
+    pub fn current() -> Self {
+        HOME.with(|home| home.get().cloned()).expect("running on a shard")
     }
 
     fn is_home(&self) -> bool {
@@ -127,8 +132,7 @@ pub struct Alarm {
 impl Alarm {
     /// For a task of the calling shard.
     pub fn new(bytes: i64) -> Arc<Self> {
-        let home = HOME.with(|home| home.get().cloned()).expect("running on a shard");
-        Arc::new(Self { missing: AtomicI64::new(bytes), waker: AtomicWaker::new(), home })
+        Arc::new(Self { missing: AtomicI64::new(bytes), waker: AtomicWaker::new(), home: Mailbox::current() })
     }
 
     /// Returns whether the alarm still waits for more.

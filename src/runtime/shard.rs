@@ -34,8 +34,8 @@ pub struct ShardOptions {
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    #[error("io_uring is not available: {source}. {}", io_uring_advice(source))]
-    IoUring { source: io::Error },
+    #[error("io_uring is not available: {cause}. {}", io_uring_advice(cause))]
+    IoUring { cause: io::Error },
     #[error(
         "io_uring needs {} KiB of locked memory, and RLIMIT_MEMLOCK allows {} KiB; run `ulimit -l 8192`, set \
          LimitMEMLOCK=infinity in the systemd unit, or pass --ulimit memlock=-1 to docker run",
@@ -126,7 +126,7 @@ fn prepare(options: &ShardOptions) -> Result<(glommio::LocalExecutor, &'static R
     {
         return Err(StartError::Memlock { limit });
     }
-    let ring = Ring::install(options.cpu).map_err(|source| StartError::IoUring { source })?;
+    let ring = Ring::install(options.cpu).map_err(|cause| StartError::IoUring { cause })?;
     let executor = LocalExecutorBuilder::new(Placement::Unbound)
         .name(&name)
         .io_memory(EXECUTOR_IO_MEMORY)

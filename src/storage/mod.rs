@@ -1,1 +1,41 @@
-//! Storage.
+//! Partitions' records on disk: journal, segments, indexes, checkpoints and recovery.
+//!
+//! `docs/storage.md` gives the formats, and the rules that keep an acknowledged record safe.
+
+mod cache;
+mod checkpoint;
+mod directory;
+mod epochs;
+mod error;
+mod flush;
+mod index;
+mod indexing;
+mod journal;
+mod layout;
+mod limits;
+mod log;
+mod maintenance;
+mod producers;
+mod read;
+mod recovery;
+mod segment;
+#[cfg(test)]
+pub mod simulation;
+mod space;
+mod state;
+mod store;
+mod tail;
+#[cfg(test)]
+mod tests;
+mod trim;
+
+pub use directory::{DataDirectories, DirectoryError};
+pub use error::{ReadError, StorageError};
+pub use journal::{Ticket, Urgency};
+pub use layout::{Layout, owner_shard};
+pub use limits::Limits;
+pub use log::{Log, Observer, Progress, RollPolicy};
+pub use producers::{SequenceError, StoredBatch};
+pub use read::{ReadLimits, Records};
+pub use state::LogId;
+pub use store::Store;

@@ -1,0 +1,131 @@
+//! What a store keeps only because it may be wanted again: flushed tails, open files and loaded indexes.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::{Rc, Weak};
+
+use super::segment::Segment;
+use super::{Log, StorageError, Store};
+use crate::runtime::{File, OpenMode};
+
+struct Item<T> {
+    segment: Weak<Segment>,
+    what: T,
+    weight: u64,
+    added_ms: i64,
+}
+
+/// First in, first out: logs are read in order, so what came first is wanted least.
+struct Queue<T> {
+    items: RefCell<VecDeque<Item<T>>>,
+    weight: Cell<u64>,
+}
+
+impl<T> Default for Queue<T> {
+    fn default() -> Self {
+        Self { items: RefCell::default(), weight: Cell::new(0) }
+    }
+}
+
+impl<T> Queue<T> {
+    fn push(&self, segment: &Rc<Segment>, what: T, weight: u64, added_ms: i64) {
+        self.weight.set(self.weight.get() + weight);
+        self.items.borrow_mut().push_back(Item { segment: Rc::downgrade(segment), what, weight, added_ms });
+    }
+
+    /// Evicts while the queue `is_too_heavy` or too old, and stops at an item that `evict` wants to keep.
+    fn trim(&self, is_too_heavy: impl Fn(u64) -> bool, added_before_ms: i64, evict: impl Fn(&Segment, &T) -> bool) {
+        let mut items = self.items.borrow_mut();
+        while let Some(item) = items.front()
+            && (is_too_heavy(self.weight.get()) || item.added_ms < added_before_ms)
+            && item.segment.upgrade().is_none_or(|segment| evict(&segment, &item.what))
+        {
+            self.weight.set(self.weight.get() - item.weight);
+            items.pop_front();
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Caches {
+    /// Each with the position up to which the tail is in the file.
+    tails: Queue<(Weak<Log>, u64)>,
+    files: Queue<()>,
+    indexes: Queue<()>,
+}
+
+impl Caches {
+    pub fn is_empty(&self) -> bool {
+        self.tails.items.borrow().is_empty() && self.files.weight.get() == 0 && self.indexes.items.borrow().is_empty()
+    }
+
+    pub fn tail_bytes(&self) -> u64 {
+        self.tails.weight.get()
+    }
+}
+
+impl Store {
+    pub(super) fn cache_tail(&self, log: &Rc<Log>, segment: &Rc<Segment>, bytes: u64) {
+        self.caches.tails.push(segment, (Rc::downgrade(log), segment.written.get()), bytes, self.clock.now_ms());
+    }
+
+    pub(super) fn cache_index(&self, segment: &Rc<Segment>) {
+        // Trimmed first, so that the caller finds the index that it loaded, however large.
+        self.trim_caches();
+        self.caches.indexes.push(segment, (), segment.index.borrow().memory(), self.clock.now_ms());
+        self.background.notify();
+    }
+
+    pub(super) fn cache_file(&self, segment: &Rc<Segment>, file: Rc<dyn File>) {
+        if !segment.retired.get() && segment.file.replace(Some(file)).is_none() {
+            self.caches.files.push(segment, (), 1, self.clock.now_ms());
+            self.trim_files(i64::MIN);
+            self.background.notify();
+        }
+    }
+
+    pub(super) async fn segment_file(&self, log: &Log, segment: &Rc<Segment>) -> Result<Rc<dyn File>, StorageError> {
+        if let Some(file) = segment.file.borrow().clone() {
+            return Ok(file);
+        }
+        let file = self.disk.open(&log.segment_path(segment), OpenMode::Existing).await?;
+        self.cache_file(segment, file.clone());
+        Ok(file)
+    }
+
+    fn trim_files(&self, opened_before_ms: i64) {
+        let close = |segment: &Segment, _: &()| {
+            segment.file.take();
+            true
+        };
+        self.caches.files.trim(|open| open > self.limits.open_files as u64, opened_before_ms, close);
+    }
+
+    pub(super) fn trim_caches(&self) {
+        let long_ago = self.clock.now_ms() - self.limits.idle_ms;
+        let limits = &self.limits;
+        let too_heavy = |cached| cached > limits.cache_bytes || self.tail_memory.get() > limits.tail_bytes * 3 / 4;
+        self.caches.tails.trim(too_heavy, long_ago, |segment, &(ref log, position)| {
+            // Journal entries are made from the tail.
+            let unjournaled = log.upgrade().and_then(|log| log.unjournaled.get());
+            if !segment.info.get().sealed && !segment.retired.get() && unjournaled.is_some_and(|from| from < position) {
+                return false;
+            }
+            match position == segment.size() && segment.info.get().sealed && segment.durable.get() == position {
+                true => segment.restart_tail(position, &[]),
+                false => segment.change_tail(|tail| tail.evict(position.min(segment.written.get()))),
+            }
+            true
+        });
+        self.caches.indexes.trim(
+            |loaded| loaded > limits.loaded_index_bytes,
+            long_ago,
+            |segment, ()| {
+                segment.index.borrow_mut().shrink(segment.index_saved.get(), !segment.info.get().sealed);
+                true
+            },
+        );
+        self.trim_files(long_ago);
+        self.room_made.notify();
+    }
+}

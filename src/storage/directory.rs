@@ -1,0 +1,172 @@
+//! Claiming the data directories: their lock, their format version, and whose they are.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use uuid::Uuid;
+
+const FORMAT_VERSION: u32 = 1;
+const IDENTITY: &str = "corelane.properties";
+/// Kafka takes the same name.
+const LOCK: &str = ".lock";
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use the data directory {}: {cause}", path.display())]
+pub struct DirectoryError {
+    path: PathBuf,
+    cause: String,
+}
+
+fn refuse(path: &Path, cause: impl ToString) -> DirectoryError {
+    DirectoryError { path: path.to_owned(), cause: cause.to_string() }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Identity {
+    cluster_id: String,
+    directory_id: String,
+    /// Every directory of this node, so that one which is not mounted is missed.
+    directories: BTreeSet<String>,
+}
+
+struct Claimed {
+    path: PathBuf,
+    identity: Option<Identity>,
+    _lock: File,
+}
+
+/// Holds the locks until it is dropped.
+pub struct DataDirectories(Vec<Claimed>);
+
+impl DataDirectories {
+    /// Creates and locks the directories. One that is not ours is refused before anything is written.
+    pub fn claim(paths: &[PathBuf]) -> Result<Self, DirectoryError> {
+        for path in paths {
+            refuse_kafkas(path)?;
+        }
+        let mut claimed: Vec<Claimed> = Vec::new();
+        for path in paths {
+            let lock = lock(path)?;
+            claimed.push(Claimed { path: path.clone(), identity: read_identity(path)?, _lock: lock });
+        }
+        let present: BTreeSet<_> = claimed.iter().flat_map(|one| &one.identity).map(|it| &it.directory_id).collect();
+        for Claimed { path, identity, .. } in &claimed {
+            if let Some(missing) = identity.iter().flat_map(|it| &it.directories).find(|id| !present.contains(id)) {
+                let cause = format!(
+                    "it was used together with a directory (directory.id={missing}) that is now empty or not in \
+                     log.dirs. Mount or list it; or, to give up its partitions' records, delete the `directories` \
+                     line from {IDENTITY} in each remaining directory"
+                );
+                return Err(refuse(path, cause));
+            }
+        }
+        Ok(Self(claimed))
+    }
+
+    /// Ties the directories to the cluster. Without this check, lost metadata would look like deleted topics.
+    pub fn adopt(&self, cluster_id: &str) -> Result<(), DirectoryError> {
+        for Claimed { path, identity, .. } in &self.0 {
+            if let Some(other) = identity.as_ref().filter(|identity| identity.cluster_id != cluster_id) {
+                let cause = format!(
+                    "it belongs to cluster {}, and the metadata to cluster {cluster_id}; check metadata.log.dir, and \
+                     that the first of log.dirs is still the same",
+                    other.cluster_id
+                );
+                return Err(refuse(path, cause));
+            }
+        }
+        let id_of = |one: &Claimed| {
+            one.identity.as_ref().map_or_else(|| Uuid::new_v4().to_string(), |it| it.directory_id.clone())
+        };
+        let ids: Vec<_> = self.0.iter().map(id_of).collect();
+        let identity = |id: &String, directories| Identity {
+            cluster_id: cluster_id.into(),
+            directory_id: id.clone(),
+            directories,
+        };
+        // New directories get their id first, so that a crash never leaves one listed that has none.
+        for (one, id) in self.0.iter().zip(&ids).filter(|(one, _)| one.identity.is_none() && ids.len() > 1) {
+            write_identity(&one.path, &identity(id, BTreeSet::new())).map_err(|error| refuse(&one.path, error))?;
+        }
+        for (one, id) in self.0.iter().zip(&ids) {
+            let wanted = identity(id, ids.iter().cloned().collect());
+            if one.identity.as_ref() != Some(&wanted) {
+                write_identity(&one.path, &wanted).map_err(|error| refuse(&one.path, error))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn refuse_kafkas(path: &Path) -> Result<(), DirectoryError> {
+    let signs = ["meta.properties", "__cluster_metadata-0", "recovery-point-offset-checkpoint"];
+    match signs.iter().find(|name| path.join(name).exists()) {
+        Some(sign) if !path.join(IDENTITY).exists() => Err(refuse(
+            path,
+            format!(
+                "Apache Kafka wrote it (it holds {sign}), and it is left untouched. Set log.dirs to an empty \
+                 directory, and copy the topics from the running Kafka cluster with `corelane import`"
+            ),
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn lock(path: &Path) -> Result<File, DirectoryError> {
+    let open = || {
+        let created: Vec<_> = path.ancestors().take_while(|dir| !dir.as_os_str().is_empty() && !dir.exists()).collect();
+        fs::create_dir_all(path)?;
+        for directory in created {
+            File::open(directory.join(".."))?.sync_all()?;
+        }
+        File::options().create(true).write(true).truncate(false).open(path.join(LOCK))
+    };
+    let file = open().map_err(|error: io::Error| refuse(path, error))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => Err(refuse(path, "another broker is using it, or log.dirs names it twice")),
+        Err(TryLockError::Error(error)) => Err(refuse(path, error)),
+    }
+}
+
+fn read_identity(path: &Path) -> Result<Option<Identity>, DirectoryError> {
+    let unreadable = |cause: &dyn std::fmt::Display| refuse(path, format!("{IDENTITY}: {cause}"));
+    let bytes = match fs::read(path.join(IDENTITY)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            let used = path.join("__journal").exists();
+            return if used { Err(unreadable(&"it is missing, yet the directory holds a journal")) } else { Ok(None) };
+        }
+        read => read.map_err(|error| unreadable(&error))?,
+    };
+    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    let fields: HashMap<String, String> = java_properties::read(text).map_err(|error| unreadable(&error))?;
+    let field = |name: &str| fields.get(name).map(|value| value.trim().to_owned());
+    let required = |name: &str| field(name).ok_or_else(|| unreadable(&format!("{name} is missing")));
+    let version = required("format.version")?;
+    if version != FORMAT_VERSION.to_string() {
+        let cause = format!(
+            "its format version is {version}, and this Corelane reads version {FORMAT_VERSION}; use a newer one"
+        );
+        return Err(refuse(path, cause));
+    }
+    let directories = field("directories").unwrap_or_default();
+    Ok(Some(Identity {
+        cluster_id: required("cluster.id")?,
+        directory_id: required("directory.id")?,
+        directories: directories.split(',').filter(|id| !id.is_empty()).map(String::from).collect(),
+    }))
+}
+
+fn write_identity(path: &Path, identity: &Identity) -> io::Result<()> {
+    let Identity { cluster_id, directory_id, directories } = identity;
+    let directories = Vec::from_iter(directories.iter().map(String::as_str)).join(",");
+    let temporary = path.join(IDENTITY).with_extension("new");
+    let mut file = File::create(&temporary)?;
+    write!(file, "format.version={FORMAT_VERSION}\ncluster.id={cluster_id}\n")?;
+    write!(file, "directory.id={directory_id}\ndirectories={directories}\n")?;
+    file.sync_all()?;
+    fs::rename(temporary, path.join(IDENTITY))?;
+    File::open(path)?.sync_all()
+}

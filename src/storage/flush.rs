@@ -1,0 +1,135 @@
+//! Moving a tail to its segment file.
+
+use std::rc::Rc;
+
+use super::segment::{Claim, Segment};
+use super::state::Change;
+use super::{Log, StorageError, Store};
+use crate::runtime::{OpenMode, align_down};
+
+impl Store {
+    /// Appends the tail's whole blocks to the file, without a sync. The caller holds `busy`, and there is no hole.
+    pub(super) async fn write_whole_blocks(&self, log: &Rc<Log>, segment: &Rc<Segment>) -> Result<(), StorageError> {
+        if align_down(segment.size()) <= segment.written.get() {
+            return Ok(());
+        }
+        let file = self.segment_file(log, segment).await?;
+        if segment.retired.get() {
+            return Ok(());
+        }
+        let (from, to) = (segment.written.get(), align_down(segment.size()));
+        let blocks = segment.change_tail(|tail| tail.whole_blocks(from));
+        file.write_at(from, blocks).await.map_err(|error| self.write_failed(error))?;
+        segment.written.set(to);
+        self.cache_tail(log, segment, to - from);
+        Ok(())
+    }
+
+    pub(super) async fn sync_segment(&self, log: &Log, segment: &Rc<Segment>) -> Result<(), StorageError> {
+        let written = segment.written.get();
+        if segment.durable.get() < written {
+            self.sync_file(&*self.segment_file(log, segment).await?).await?;
+            segment.synced(written);
+        }
+        Ok(())
+    }
+
+    /// Runs `work` as the only writer of a file that exists and whose next block may be written.
+    /// The caller holds `file_work`.
+    async fn as_writer(
+        &self,
+        log: &Rc<Log>,
+        segment: &Rc<Segment>,
+        work: impl Future<Output = Result<(), StorageError>>,
+    ) -> Result<(), StorageError> {
+        let claim = self.released.wait_for(|| Claim::take(&segment.busy)).await;
+        let steps = async {
+            if !segment.retired.get() && !segment.on_disk.get() {
+                self.create_file(log, segment).await?;
+            }
+            if !segment.retired.get() && segment.tail().has_hole() && segment.unwritten() > 0 {
+                self.protect_last_block(log, segment).await?;
+            }
+            if segment.retired.get() { Ok(()) } else { work.await }
+        };
+        let result = steps.await;
+        drop(claim);
+        self.released.notify();
+        if segment.retired.get() { self.failure().map_or(Ok(()), Err) } else { result }
+    }
+
+    async fn create_file(&self, log: &Rc<Log>, segment: &Rc<Segment>) -> Result<(), StorageError> {
+        if self.name_is_doomed(log, segment) {
+            return Err(StorageError::Closed);
+        }
+        // The journal must know of this segment, and that any earlier file of its name has gone.
+        self.barrier().await?;
+        self.disk.create_dir(&log.directory()).await?;
+        let file = self.disk.open(&log.segment_path(segment), OpenMode::Create).await?;
+        self.sync_directory(&log.directory()).await?;
+        if !log.state.borrow().segments.iter().any(|other| other.on_disk.get()) {
+            self.sync_directory(&self.data_dir).await?;
+        }
+        segment.on_disk.set(true);
+        self.cache_file(segment, file);
+        Ok(())
+    }
+
+    /// A torn write could damage the records already in the partial last block, so they go into the journal first.
+    async fn protect_last_block(&self, log: &Rc<Log>, segment: &Rc<Segment>) -> Result<(), StorageError> {
+        let hole_end = segment.written.get();
+        let position = align_down(hole_end);
+        let bytes = log.read_range(segment, position..hole_end).await?.to_vec();
+        if segment.retired.get() {
+            return Ok(());
+        }
+        self.synced(log.change(&Change::Prefix { base: segment.info.get().base, position, bytes })).await
+    }
+
+    pub(super) async fn flush(&self, log: &Rc<Log>, segment: &Rc<Segment>) -> Result<(), StorageError> {
+        self.as_writer(log, segment, self.write_whole_blocks(log, segment)).await
+    }
+
+    /// Makes every whole block durable in the file.
+    pub(super) async fn flush_and_sync(&self, log: &Rc<Log>, segment: &Rc<Segment>) -> Result<(), StorageError> {
+        self.flush(log, segment).await?;
+        if segment.retired.get() { Ok(()) } else { self.sync_segment(log, segment).await }
+    }
+
+    /// Makes the file hold exactly the segment, so that nothing of it needs memory or journal space.
+    pub(super) async fn settle(&self, log: &Rc<Log>, segment: &Rc<Segment>) -> Result<(), StorageError> {
+        let work = async {
+            let file = self.segment_file(log, segment).await?;
+            let (from, size) = (segment.written.get(), segment.size());
+            if segment.retired.get() || (from < size && segment.tail().has_hole()) {
+                return Ok(());
+            }
+            if from < size {
+                let mut blocks = segment.change_tail(|tail| tail.whole_blocks(from));
+                blocks.push(segment.tail().last_block());
+                file.write_at(from, blocks).await.map_err(|error| self.write_failed(error))?;
+            }
+            file.set_len(size).await.map_err(|error| self.write_failed(error))?;
+            self.sync_file(&*file).await?;
+            self.note_settled(log, segment, from, size);
+            Ok(())
+        };
+        self.as_writer(log, segment, work).await
+    }
+
+    fn note_settled(&self, log: &Rc<Log>, segment: &Rc<Segment>, from: u64, size: u64) {
+        let sealed = segment.info.get().sealed;
+        let complete = segment.size() == size && (sealed || log.unjournaled.get().is_none());
+        let reached = if complete { size } else { align_down(size).max(from) };
+        segment.written.set(reached);
+        segment.durable.set(reached);
+        segment.unsettled.set(!complete);
+        if complete && !sealed {
+            segment.restart_tail(size, &[]);
+            // The next read of new records then need not look for their start in the file.
+            segment.read_hint.set(Some((segment.info.get().end, size)));
+        } else {
+            self.cache_tail(log, segment, reached - from);
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Loading, rebuilding and saving segments' indexes.
+
+use std::rc::Rc;
+
+use super::index::{Coverage, Index, Point};
+use super::segment::{Claim, Segment};
+use super::{Log, StorageError, Store};
+use crate::record::{BatchHeader, HEADER_LEN};
+use crate::runtime::{OpenMode, read_file};
+
+const SCAN_BYTES: u64 = 1 << 20;
+/// A segment with this few intervals is scanned as quickly as an index file is read.
+const INTERVALS_WORTH_SAVING: u64 = 4;
+
+impl Log {
+    /// Brings the whole index into memory: from its file, and by scanning what that lacks.
+    pub(super) async fn load_index(self: &Rc<Self>, segment: &Rc<Segment>) -> Result<(), StorageError> {
+        let store = self.store();
+        let _wake_others = WakeOnDrop(&store);
+        let _claim = store.released.wait_for(|| Claim::take(&segment.index_loading)).await;
+        if segment.index.borrow().from() == 0 {
+            return Ok(());
+        }
+        let info = segment.info.get();
+        let nothing = Coverage { generation: info.generation, size: 0, max_timestamp: -1 };
+        let saved = read_file(&*store.disk, &self.file_path(info.base, "index")).await.ok();
+        let (mut index, mut covered) = (saved.and_then(|file| Index::decode(&file)))
+            .filter(|(_, covered)| covered.generation == info.generation && covered.size <= info.size)
+            .unwrap_or((Index::default(), nothing));
+        segment.index_saved.set(covered.size);
+        while covered.size < segment.index.borrow().from() {
+            self.scan(segment, &mut index, &mut covered).await?;
+        }
+        segment.index.borrow_mut().prepend(index);
+        store.cache_index(segment);
+        if info.sealed {
+            store.save_index_later(self, segment);
+        }
+        Ok(())
+    }
+
+    /// Extends `index` by one read's worth of the segment.
+    async fn scan(&self, segment: &Rc<Segment>, index: &mut Index, covered: &mut Coverage) -> Result<(), StorageError> {
+        let (from, interval) = (covered.size, self.store().limits.index_interval);
+        let window = self.read_range(segment, from..segment.size().min(from + SCAN_BYTES)).await?;
+        while covered.size == from || covered.size + HEADER_LEN as u64 <= from + window.len() as u64 {
+            let header = self.header_in(segment, &window[(covered.size - from) as usize..], covered.size)?;
+            let point =
+                Point { offset: header.base_offset, position: covered.size, timestamp_before: covered.max_timestamp };
+            index.observe(point, interval);
+            covered.size += header.size() as u64;
+            covered.max_timestamp = covered.max_timestamp.max(header.max_timestamp);
+        }
+        Ok(())
+    }
+
+    /// Parses the header at `position`, and checks the fields that no checksum covers.
+    pub(super) fn header_in(
+        &self,
+        segment: &Segment,
+        bytes: &[u8],
+        position: u64,
+    ) -> Result<BatchHeader, StorageError> {
+        let damaged =
+            |cause: &dyn ToString| StorageError::damaged(&self.segment_path(segment), position, cause.to_string());
+        let header = BatchHeader::parse(bytes).map_err(|error| damaged(&error))?;
+        let info = segment.info.get();
+        if position + header.size() as u64 > info.size || !(info.base..info.end).contains(&header.base_offset) {
+            return Err(damaged(&"a batch's length or offset lies outside the segment"));
+        }
+        Ok(header)
+    }
+}
+
+struct WakeOnDrop<'a>(&'a Store);
+
+impl Drop for WakeOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.released.notify();
+    }
+}
+
+impl Store {
+    fn index_is_worth_saving(&self, segment: &Segment) -> bool {
+        let unsaved = segment.size() - segment.index_saved.get();
+        !segment.retired.get() && unsaved > INTERVALS_WORTH_SAVING * self.limits.index_interval
+    }
+
+    pub(super) fn save_index_later(&self, log: &Rc<Log>, segment: &Rc<Segment>) {
+        let mut queue = self.to_index.borrow_mut();
+        if self.index_is_worth_saving(segment) && !queue.iter().any(|(_, queued)| Rc::ptr_eq(queued, segment)) {
+            queue.push_back((log.clone(), segment.clone()));
+            self.background.notify();
+        }
+    }
+
+    pub(super) async fn save_indexes(&self) {
+        loop {
+            let (log, segment) = self.background.wait_for(|| self.to_index.borrow().front().cloned()).await;
+            self.save_index(&log, &segment).await;
+            self.to_index.borrow_mut().pop_front();
+        }
+    }
+
+    /// Saves what is in memory whole, so that the next start scans little.
+    pub(super) async fn save_last_indexes(&self) {
+        let active = |log: Rc<Log>| log.clone().state.borrow().active().map(|segment| (log, segment.clone()));
+        let mut due: Vec<_> = self.logs().into_iter().filter_map(active).collect();
+        due.extend(self.to_index.borrow().iter().skip(1).cloned());
+        let save = async |(log, segment)| {
+            self.save_index(&log, &segment).await;
+            Ok(())
+        };
+        let _ = self.concurrently(due.into_iter().map(save)).await;
+    }
+
+    /// An index is derived data, so its file is not synced, and a failure costs only a scan.
+    async fn save_index(&self, log: &Rc<Log>, segment: &Rc<Segment>) {
+        if !self.index_is_worth_saving(segment) || log.load_index(segment).await.is_err() {
+            return;
+        }
+        let info = segment.info.get();
+        let coverage = Coverage { generation: info.generation, size: info.size, max_timestamp: info.max_timestamp };
+        let contents = segment.index.borrow().encode(coverage).freeze();
+        // Unsynced batches could be lost, and others take their place.
+        if self.synced(log.ticket()).await.is_err() || segment.retired.get() {
+            return;
+        }
+        let path = log.file_path(info.base, "index");
+        let write = async {
+            self.disk.create_dir(&log.directory()).await?;
+            self.disk.open(&path, OpenMode::Create).await?.write_at(0, vec![contents]).await
+        };
+        // Counted as saved either way, or a full disk would make this spin.
+        let _ = write.await;
+        segment.index_saved.set(info.size);
+        if segment.retired.get() {
+            let _ = self.disk.remove(&path).await;
+        }
+        self.cache_index(segment);
+    }
+}

@@ -1,0 +1,203 @@
+//! Group commit: one round is written while the rounds before it are synced.
+
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::future::{join, select, try_join_all};
+
+use super::format::RoundHeader;
+use super::{Ticket, entry};
+use crate::runtime::{AlignedBuf, File, align_down};
+use crate::storage::log::Progress;
+use crate::storage::segment::{Claim, Segment};
+use crate::storage::store::LogSegment;
+use crate::storage::{Log, StorageError, Store};
+
+/// Leaves a tenth of the promised second for the sync itself.
+const LAZY_SYNC: Duration = Duration::from_millis(900);
+const RETRY: Duration = Duration::from_millis(100);
+
+/// How far one log had come when its round started.
+struct Share {
+    log: Rc<Log>,
+    progress: Progress,
+    /// Its active segment's generation and size.
+    segment_end: Option<(u64, u64)>,
+}
+
+pub struct WrittenRound {
+    ticket: Ticket,
+    file: Rc<dyn File>,
+    relied_on: Vec<LogSegment>,
+    shares: Vec<Share>,
+}
+
+impl Store {
+    pub(in crate::storage) async fn write_rounds(&self) {
+        loop {
+            self.journal.writer.wait_until(|| self.journal.round_wanted.get()).await;
+            if self.failure().is_some() || self.write_round().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    async fn write_round(&self) -> Result<(), StorageError> {
+        let journal = &self.journal;
+        let ticket = Ticket(journal.next_round());
+        journal.started.set(ticket);
+        journal.round_wanted.set(false);
+        journal.waiting_bytes.set(0);
+        self.room_made.notify();
+        let mut bulk = Vec::new();
+        let shares: Vec<_> = journal.enlisted.borrow_mut().drain(..).map(|log| self.share_of(log, &mut bulk)).collect();
+        if !bulk.is_empty() {
+            self.write_bulk(bulk).await;
+        }
+        for share in &shares {
+            self.journal_appends(&share.log, share.segment_end);
+        }
+        let relied_on = journal.relied_on.take();
+        let file = self.write_entries(ticket).await?;
+        journal.written.set(ticket);
+        for Share { log, progress, .. } in &shares {
+            log.written.set(*progress);
+            log.report_progress();
+        }
+        journal.wrote.notify();
+        journal.unsynced.borrow_mut().push_back(WrittenRound { ticket, file, relied_on, shares });
+        journal.syncer.notify();
+        if self.caches.tail_bytes() > self.limits.cache_bytes {
+            self.trim_caches();
+        }
+        Ok(())
+    }
+
+    fn share_of(&self, log: Rc<Log>, bulk: &mut Vec<LogSegment>) -> Share {
+        let state = log.state.borrow();
+        let segment_end = state.active().map(|segment| {
+            let new_bytes = log.unjournaled.get().map_or(0, |from| segment.size() - from);
+            let is_bulk = new_bytes >= self.limits.bulk_bytes;
+            if is_bulk && segment.on_disk.get() && !segment.tail().has_hole() {
+                bulk.push((log.clone(), segment.clone()));
+            } else if is_bulk || segment.unwritten() >= self.limits.flush_bytes {
+                self.request_maintenance();
+            }
+            if segment.size() - segment.index_saved.get() >= self.limits.unsaved_index_bytes {
+                self.save_index_later(&log, segment);
+            }
+            (segment.info.get().generation, segment.size())
+        });
+        drop(state);
+        Share { progress: log.appended(), log, segment_end }
+    }
+
+    /// Writes large shares straight to their segments. What does not get there goes into the journal as usual.
+    async fn write_bulk(&self, bulk: Vec<LogSegment>) {
+        let write = async |(log, segment): LogSegment| {
+            // Maintenance may have settled it, and so left a hole, while this waited its turn.
+            let Some(claim) = Claim::take(&segment.busy).filter(|_| !segment.tail().has_hole()) else { return Ok(()) };
+            let result = self.write_whole_blocks(&log, &segment).await;
+            drop(claim);
+            self.released.notify();
+            result
+        };
+        let _ = self.concurrently(bulk.into_iter().map(write)).await;
+    }
+
+    /// Makes one entry of the log's appends that have none, up to `segment_end` if that is given.
+    pub(in crate::storage) fn journal_appends(&self, log: &Rc<Log>, segment_end: Option<(u64, u64)>) {
+        let Some(from) = log.unjournaled.get() else { return };
+        let mut state = log.state.borrow_mut();
+        let segment: Rc<Segment> = state.active().expect("sealing journals the appends first").clone();
+        let to = match segment_end {
+            None => segment.size(),
+            Some((generation, size)) if generation == segment.info.get().generation && size > from => size,
+            Some(_) => return,
+        };
+        log.unjournaled.set((to < segment.size()).then_some(to));
+        let in_file = align_down(segment.written.get().min(to));
+        state.facts.sequence = if in_file >= from + self.limits.bulk_bytes / 2 {
+            self.journal.relied_on.borrow_mut().push((log.clone(), segment.clone()));
+            self.journal.add_entry(log.id, |out| entry::put_in_segment(out, &segment.tail(), from..to, in_file))
+        } else {
+            self.journal.add_entry(log.id, |out| entry::put_batches(out, &segment.tail(), from..to))
+        };
+    }
+
+    async fn write_entries(&self, ticket: Ticket) -> Result<Rc<dyn File>, StorageError> {
+        let journal = &self.journal;
+        let entries = journal.entries.take();
+        let has_entries = !entries.is_empty();
+        if has_entries {
+            // The next round is likely to be as large, and growing a buffer copies it.
+            journal.entries.replace(AlignedBuf::with_capacity(entries.len().min(1 << 20)));
+        }
+        let len = entries.len().max(RoundHeader::LEN).next_multiple_of(crate::runtime::BLOCK);
+        let (target, position) = self.place_round(ticket.0, len as u64);
+        let synced = journal.synced.get();
+        let round = RoundHeader::seal(entries, ticket.0, synced.0, target.salt);
+        while let Err(error) = target.file.write_at(position, vec![round.clone()]).await {
+            match self.write_failed(error) {
+                // Maintenance may be waiting for this very round, so it cannot be left to give up the reserve.
+                StorageError::Full(_) => drop(self.release_reserve_if_full().await),
+                failure => return Err(failure),
+            }
+            self.clock.sleep(RETRY).await;
+        }
+        journal.marked.set(synced);
+        if has_entries {
+            let was_marked = !journal.needs_mark();
+            journal.last_with_entries.set(ticket);
+            if was_marked {
+                self.background.notify();
+            }
+        }
+        Ok(target.file)
+    }
+
+    pub(in crate::storage) async fn sync_rounds(&self) {
+        let journal = &self.journal;
+        let is_urgent = || journal.urgent.get() > journal.synced.get();
+        loop {
+            journal.syncer.wait_until(|| journal.written.get() > journal.synced.get()).await;
+            if !is_urgent() {
+                select(pin!(journal.syncer.wait_until(is_urgent)), self.clock.sleep(LAZY_SYNC)).await;
+            }
+            let rounds = Vec::from(journal.unsynced.take());
+            while self.sync_files_of(&rounds).await.is_err() && self.failure().is_none() {
+                // A segment could not be opened. No sync has failed, so trying again is sound.
+                self.clock.sleep(RETRY).await;
+            }
+            if self.failure().is_some() {
+                return;
+            }
+            for round in rounds {
+                journal.synced.set(round.ticket);
+                for Share { log, progress, .. } in round.shares {
+                    log.synced.set(progress);
+                    log.report_progress();
+                }
+            }
+            journal.did_sync.notify();
+        }
+    }
+
+    async fn sync_files_of(&self, rounds: &[WrittenRound]) -> Result<(), StorageError> {
+        let mut journals: Vec<_> = rounds.iter().map(|round| &round.file).collect();
+        journals.dedup_by(|one, other| Rc::ptr_eq(one, other));
+        let mut segments: Vec<_> = rounds.iter().flat_map(|round| &round.relied_on).collect();
+        if let ([only], []) = (&journals[..], &segments[..]) {
+            return self.sync_file(&***only).await;
+        }
+        segments.sort_by_key(|(log, segment)| (log.id, segment.info.get().generation));
+        segments.dedup_by(|one, other| Rc::ptr_eq(&one.1, &other.1));
+        let (journals, segments) = join(
+            try_join_all(journals.into_iter().map(|file| self.sync_file(&**file))),
+            self.concurrently(segments.into_iter().map(|(log, segment)| self.sync_segment(log, segment))),
+        )
+        .await;
+        journals.and(segments)
+    }
+}

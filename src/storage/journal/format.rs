@@ -1,0 +1,95 @@
+//! The framing of a journal file: a header block, then rounds, each padded to whole blocks.
+
+use bytes::{Buf, BufMut, Bytes};
+use crc32c::{crc32c, crc32c_append};
+
+use crate::runtime::{AlignedBuf, BLOCK};
+
+const MAGIC: &[u8; 8] = b"CLJOURN1";
+
+pub fn file_header(number: u64, salt: u64) -> Bytes {
+    let mut header = MAGIC.to_vec();
+    header.put_u64_le(number);
+    header.put_u64_le(salt);
+    header.put_u32_le(crc32c(&header));
+    AlignedBuf::padded(&header)
+}
+
+/// The salt of the file's rounds, if this is the header of file `number`.
+pub fn parse_file_header(file: &[u8], number: u64) -> Option<u64> {
+    let salt = file.get(16..)?.try_get_u64_le().ok()?;
+    (file.get(..BLOCK)? == file_header(number, salt)).then_some(salt)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RoundHeader {
+    pub number: u64,
+    /// The last round that was known to be synced when this one was made.
+    pub synced: u64,
+    len: u64,
+    entries_crc: u32,
+}
+
+impl RoundHeader {
+    pub const LEN: usize = 40;
+
+    /// Fills in the header at the start of `round`, and pads it.
+    pub fn seal(mut round: AlignedBuf, number: u64, synced: u64, salt: u64) -> Bytes {
+        if round.is_empty() {
+            round.extend_with_zeros(Self::LEN);
+        }
+        let (head, entries) = round.split_at_mut(Self::LEN);
+        let header = Self { number, synced, len: entries.len() as u64, entries_crc: salted_crc(salt, entries) };
+        head.copy_from_slice(&header.encode(salt));
+        round.pad_to_block();
+        round.freeze()
+    }
+
+    fn encode(&self, salt: u64) -> [u8; Self::LEN] {
+        let mut bytes = [0; Self::LEN];
+        let mut out = &mut bytes[..];
+        // All 64 bits of the salt are compared: a checksum alone would let one stale block in 2^32 pass.
+        out.put_u64_le(salt);
+        out.put_u64_le(self.number);
+        out.put_u64_le(self.synced);
+        out.put_u64_le(self.len);
+        out.put_u32_le(self.entries_crc);
+        let crc = crc32c(&bytes[..Self::LEN - 4]);
+        bytes[Self::LEN - 4..].copy_from_slice(&crc.to_le_bytes());
+        bytes
+    }
+
+    pub fn parse(bytes: &[u8], salt: u64) -> Option<Self> {
+        let stored = bytes.get(..Self::LEN)?;
+        let mut fields = stored.strip_prefix(&salt.to_le_bytes())?;
+        let header = Self {
+            number: fields.get_u64_le(),
+            synced: fields.get_u64_le(),
+            len: fields.get_u64_le(),
+            entries_crc: fields.get_u32_le(),
+        };
+        (header.encode(salt) == stored).then_some(header)
+    }
+}
+
+fn salted_crc(salt: u64, bytes: &[u8]) -> u32 {
+    crc32c_append(crc32c(&salt.to_le_bytes()), bytes)
+}
+
+pub struct Round<'a> {
+    pub header: RoundHeader,
+    pub entries: &'a [u8],
+}
+
+impl<'a> Round<'a> {
+    /// The round at the start of `bytes`, if it is whole.
+    pub fn parse(bytes: &'a [u8], salt: u64) -> Option<Self> {
+        let header = RoundHeader::parse(bytes, salt)?;
+        let entries = bytes[RoundHeader::LEN..].get(..header.len as usize)?;
+        (salted_crc(salt, entries) == header.entries_crc).then_some(Self { header, entries })
+    }
+
+    pub fn size_in_file(&self) -> usize {
+        (RoundHeader::LEN + self.entries.len()).next_multiple_of(BLOCK)
+    }
+}

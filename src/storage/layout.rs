@@ -1,0 +1,142 @@
+//! How a data directory is divided among shards, and dividing it anew when their number changes.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::checkpoint::{CheckpointWriter, Summary, checkpoint_path};
+use super::journal::JournalStart;
+use super::{Limits, StorageError, Store};
+use crate::runtime::{AlignedBuf, Clock, Disk, read_file, replace_file};
+
+const JOURNALS: &str = "__journal";
+
+/// The shard that owns a partition. Stored data depends on this function.
+///
+/// It goes by name, not by id, so that one shard orders a deleted topic's directory before its successor's.
+pub fn owner_shard(topic: &str, partition: i32, shards: usize) -> usize {
+    (crc32c::crc32c(topic.as_bytes()) as usize + partition.unsigned_abs() as usize) % shards
+}
+
+/// Shard `n` keeps its journal in `__journal/<generation>/<n>`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Layout {
+    data_dir: PathBuf,
+    generation: u64,
+    shards: usize,
+}
+
+impl Layout {
+    /// Makes `data_dir` ready for `shards` stores. A crash leaves the old division or the new one.
+    pub async fn prepare(
+        disk: &Rc<dyn Disk>,
+        clock: &Rc<dyn Clock>,
+        limits: Limits,
+        data_dir: &Path,
+        shards: usize,
+    ) -> Result<Self, StorageError> {
+        let root = data_dir.join(JOURNALS);
+        let layout = match Self::read(&**disk, data_dir).await? {
+            Some(layout) if layout.shards == shards => {
+                // After `kill -9`, the rename that made it current may not be durable yet.
+                disk.sync_dir(&root).await?;
+                layout
+            }
+            old => {
+                let generation = old.as_ref().map_or(1, |old| old.generation + 1);
+                let new = Self { data_dir: data_dir.to_owned(), generation, shards };
+                disk.create_dir(&root).await?;
+                disk.sync_dir(data_dir).await?;
+                disk.sync_dir(&root).await?;
+                let mut stores = Vec::new();
+                for shard in 0..old.as_ref().map_or(0, |old| old.shards) {
+                    let store = old.as_ref().expect("it has shards").store(disk, clock, limits, shard);
+                    store.replay().await?;
+                    stores.push(store);
+                }
+                new.write(&**disk, &stores).await?;
+                new
+            }
+        };
+        for name in disk.list(&root).await? {
+            if name.parse().is_ok_and(|generation: u64| generation != layout.generation) {
+                disk.remove(&root.join(name)).await?;
+            }
+        }
+        Ok(layout)
+    }
+
+    /// Recovers one shard's store. It works once `Store::commit` and `Store::maintain` are running.
+    pub async fn open(
+        &self,
+        disk: &Rc<dyn Disk>,
+        clock: &Rc<dyn Clock>,
+        limits: Limits,
+        shard: usize,
+    ) -> Result<Rc<Store>, StorageError> {
+        let store = self.store(disk, clock, limits, shard);
+        // After `kill -9`, the checkpoint that frees a journal file may not be durable yet.
+        disk.sync_dir(&store.home).await?;
+        let replayed = store.replay().await?;
+        store.resume(replayed).await?;
+        Ok(store)
+    }
+
+    fn store(&self, disk: &Rc<dyn Disk>, clock: &Rc<dyn Clock>, limits: Limits, shard: usize) -> Rc<Store> {
+        Store::new(disk.clone(), clock.clone(), limits, &self.data_dir, self.homes().join(shard.to_string()))
+    }
+
+    fn homes(&self) -> PathBuf {
+        self.data_dir.join(JOURNALS).join(self.generation.to_string())
+    }
+
+    fn describe(&self) -> String {
+        let text = format!("generation={}\nshards={}\n", self.generation, self.shards);
+        format!("{text}crc={}\n", crc32c::crc32c(text.as_bytes()))
+    }
+
+    async fn read(disk: &dyn Disk, data_dir: &Path) -> Result<Option<Self>, StorageError> {
+        let path = data_dir.join(JOURNALS).join("layout");
+        let bytes = match read_file(disk, &path).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                // Starting afresh would overwrite their segments.
+                let is_partition = |name: &String| name.rsplit_once('-').is_some_and(|(_, n)| n.parse::<u32>().is_ok());
+                return match disk.list(data_dir).await?.into_iter().find(is_partition) {
+                    Some(name) => Err(StorageError::Io(format!("{} is missing, yet {name} is there", path.display()))),
+                    None => Ok(None),
+                };
+            }
+            read => read?,
+        };
+        let text = String::from_utf8_lossy(&bytes);
+        let mut numbers = text.lines().map(|line| line.split_once('=')?.1.parse::<u64>().ok());
+        let layout = (numbers.next().flatten().zip(numbers.next().flatten()))
+            .map(|(generation, shards)| Self { data_dir: data_dir.to_owned(), generation, shards: shards as usize })
+            .filter(|layout| layout.describe() == text.trim_end_matches('\0'));
+        layout.map(Some).ok_or_else(|| StorageError::damaged(&path, 0, "its checksum is wrong"))
+    }
+
+    async fn write(&self, disk: &dyn Disk, old_stores: &[Rc<Store>]) -> Result<(), StorageError> {
+        let mut writers: Vec<_> = (0..self.shards).map(|_| CheckpointWriter::copying_everything()).collect();
+        for store in old_stores {
+            for log in store.logs.borrow().values() {
+                writers[owner_shard(&log.topic, log.id.partition, self.shards)].add(log);
+            }
+        }
+        let sequence = old_stores.iter().map(|store| store.journal.sequence.get()).max().unwrap_or(0);
+        let summary = Summary { start: JournalStart { file: 1, round: 1 }, has_journal: false, sequence };
+        let (root, homes) = (self.data_dir.join(JOURNALS), self.homes());
+        disk.remove(&homes).await?;
+        disk.create_dir(&homes).await?;
+        for (shard, writer) in writers.into_iter().enumerate() {
+            let home = homes.join(shard.to_string());
+            disk.create_dir(&home).await?;
+            replace_file(disk, &checkpoint_path(&home), writer.finish(summary)).await?;
+        }
+        disk.sync_dir(&homes).await?;
+        disk.sync_dir(&root).await?;
+        let mut description = AlignedBuf::new();
+        description.extend_from_slice(self.describe().as_bytes());
+        Ok(replace_file(disk, &root.join("layout"), description).await?)
+    }
+}

@@ -1,0 +1,327 @@
+//! Reading a log: from memory at its end, by splice from sealed segments, and otherwise by checked direct reads.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use super::index::Point;
+use super::segment::Segment;
+use super::{Log, ReadError, StorageError};
+use crate::record::{Batch, BatchHeader, HEADER_LEN};
+use crate::runtime::{FileRegion, align_down, align_up};
+
+#[derive(Clone, Copy, Debug)]
+pub struct ReadLimits {
+    /// Only batches that begin below this offset are returned.
+    pub below: i64,
+    pub max_bytes: usize,
+    /// Whether the first batch is returned even if it is larger than `max_bytes`.
+    pub at_least_one: bool,
+    /// Whether the caller can send a file region. It may end inside a batch, and its checksums are not verified.
+    pub splice: bool,
+}
+
+/// Batches of one segment.
+#[derive(Clone, Debug, Default)]
+pub struct Records {
+    pub pieces: Vec<Bytes>,
+    /// Stands in place of `pieces`.
+    pub region: Option<FileRegion>,
+    /// Whether a further read would find more below the same limit.
+    pub more: bool,
+}
+
+impl Records {
+    pub fn len(&self) -> usize {
+        self.region.as_ref().map_or_else(|| self.pieces.iter().map(Bytes::len).sum(), |region| region.len)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The bytes of a read that did not allow splicing.
+    pub fn into_bytes(mut self) -> Bytes {
+        if self.pieces.len() == 1 { self.pieces.remove(0) } else { self.pieces.concat().into() }
+    }
+}
+
+impl Log {
+    fn segment_to_read(&self, offset: i64, limits: ReadLimits) -> Result<Option<Rc<Segment>>, ReadError> {
+        let state = self.state.borrow();
+        if state.facts.deleted {
+            return Err(StorageError::Closed.into());
+        }
+        if !(state.facts.start..=state.facts.end).contains(&offset) {
+            return Err(ReadError::OutOfRange);
+        }
+        Ok(if offset < limits.below { state.segment_for(offset).cloned() } else { None })
+    }
+
+    /// Reads from the batch that holds `offset`, or the next after it. `None` if that needs the disk.
+    pub fn read_from_memory(&self, offset: i64, limits: ReadLimits) -> Option<Result<Records, ReadError>> {
+        let segment = match self.segment_to_read(offset, limits) {
+            Ok(Some(segment)) => segment,
+            Ok(None) => return Some(Ok(Records::default())),
+            Err(error) => return Some(Err(error)),
+        };
+        if !limits.at_least_one && limits.max_bytes < HEADER_LEN {
+            return Some(Ok(Records { more: true, ..Records::default() }));
+        }
+        let tail = segment.tail();
+        let header_at = |position| BatchHeader::parse(&tail.copy::<HEADER_LEN>(position)).expect("it was appended");
+        let mut start =
+            search_start(&segment, offset).filter(|&position| (tail.start()..segment.size()).contains(&position))?;
+        let mut first = header_at(start);
+        while first.next_offset() <= offset {
+            start += first.size() as u64;
+            first = header_at(start);
+        }
+        let Some(room) = room_for(&first, limits) else { return Some(Ok(nothing_fits(&first, limits))) };
+        let skip =
+            segment.index.borrow().last_within(limits.below, start + room).filter(|point| point.position > start);
+        let (mut next, mut end) = skip.map_or((offset, start), |point| (point.offset, point.position));
+        while end < segment.size() {
+            let header = header_at(end);
+            if header.base_offset >= limits.below || end + header.size() as u64 > start + room {
+                break;
+            }
+            (next, end) = (header.next_offset(), end + header.size() as u64);
+        }
+        segment.read_hint.set(Some((next, end)));
+        Some(Ok(Records { pieces: tail.share(start..end), region: None, more: next < limits.below }))
+    }
+
+    pub async fn read(self: &Rc<Self>, offset: i64, limits: ReadLimits) -> Result<Records, ReadError> {
+        loop {
+            if let Some(result) = self.read_from_memory(offset, limits) {
+                return result;
+            }
+            let Some(segment) = self.segment_to_read(offset, limits)? else { return Ok(Records::default()) };
+            let result = self.read_from_file(&segment, offset, limits).await;
+            // The file of a retired segment may be gone, or be another's by now.
+            if !segment.retired.get() {
+                return Ok(result?);
+            }
+        }
+    }
+
+    async fn read_from_file(
+        self: &Rc<Self>,
+        segment: &Rc<Segment>,
+        offset: i64,
+        limits: ReadLimits,
+    ) -> Result<Records, StorageError> {
+        let (start, first) = self.locate(segment, offset).await?;
+        let Some(room) = room_for(&first, limits) else { return Ok(nothing_fits(&first, limits)) };
+        let (info, store) = (segment.info.get(), self.store());
+        let mut end = info.size.min(start + room);
+        let committed = info.sealed && segment.durable.get() == info.size && info.end <= limits.below;
+        if limits.splice
+            && committed
+            && end - start >= store.limits.splice_bytes
+            && let Some(file) = store.disk.open_for_splice(&self.segment_path(segment)).await?
+        {
+            // Ending on a known boundary spares the client a partial batch, and the next read a search.
+            let boundary = segment.index.borrow().last_within(limits.below, end);
+            if let Some(point) = boundary.filter(|point| end < info.size && point.position > start) {
+                end = point.position;
+            }
+            let region = FileRegion { file, position: start, len: (end - start) as usize };
+            return Ok(Records {
+                pieces: Vec::new(),
+                region: Some(region),
+                more: end < info.size || info.end < limits.below,
+            });
+        }
+        let bytes = self.read_range(segment, start..end).await?;
+        let (mut next, mut len) = (first.base_offset, 0);
+        while len + HEADER_LEN <= bytes.len() {
+            match self.checked_batch(segment, &bytes[len..], start + len as u64, next) {
+                Ok(Some(header)) if header.base_offset < limits.below => {
+                    (next, len) = (header.next_offset(), len + header.size())
+                }
+                // The batches before the damage are still served; the read that begins at it fails.
+                Err(error) if len == 0 => return Err(error),
+                _ => break,
+            }
+        }
+        segment.read_hint.set(Some((next, start + len as u64)));
+        Ok(Records { pieces: vec![bytes.slice(..len)], region: None, more: next < limits.below })
+    }
+
+    /// The verified header of the batch that begins `bytes`, or `None` if the batch is not all there.
+    fn checked_batch(
+        &self,
+        segment: &Segment,
+        bytes: &[u8],
+        position: u64,
+        least_offset: i64,
+    ) -> Result<Option<BatchHeader>, StorageError> {
+        let header = self.header_in(segment, bytes, position)?;
+        if header.size() > bytes.len() {
+            return Ok(None);
+        }
+        let damaged = |cause: String| StorageError::damaged(&self.segment_path(segment), position, cause);
+        Batch::parse(bytes).and_then(|batch| batch.verify_crc()).map_err(|error| damaged(error.to_string()))?;
+        if header.base_offset < least_offset {
+            return Err(damaged(format!("offset {} comes after {least_offset}", header.base_offset)));
+        }
+        Ok(Some(header))
+    }
+
+    /// The position and header of the first batch that ends after `offset`.
+    async fn locate(self: &Rc<Self>, segment: &Rc<Segment>, offset: i64) -> Result<(u64, BatchHeader), StorageError> {
+        let from = match search_start(segment, offset) {
+            Some(position) => position,
+            None => self.point_in(segment, |index| index.by_offset(offset)).await?.position,
+        };
+        let mut walk = Walk { log: self, segment, window: Bytes::new(), window_at: from, position: from };
+        loop {
+            let (position, header) = walk.next().await?;
+            if header.next_offset() > offset {
+                return Ok((position, header));
+            }
+        }
+    }
+
+    /// The same batch as `locate` finds, as an index point.
+    pub(super) async fn locate_exactly(
+        self: &Rc<Self>,
+        segment: &Rc<Segment>,
+        offset: i64,
+    ) -> Result<Point, StorageError> {
+        let Point { position, mut timestamp_before, .. } =
+            self.point_in(segment, |index| index.by_offset(offset)).await?;
+        let mut walk = Walk { log: self, segment, window: Bytes::new(), window_at: position, position };
+        loop {
+            let (position, header) = walk.next().await?;
+            if header.next_offset() > offset {
+                return Ok(Point { offset: header.base_offset, position, timestamp_before });
+            }
+            timestamp_before = timestamp_before.max(header.max_timestamp);
+        }
+    }
+
+    async fn point_in(
+        self: &Rc<Self>,
+        segment: &Rc<Segment>,
+        find: impl Fn(&super::index::Index) -> Option<Point>,
+    ) -> Result<Point, StorageError> {
+        loop {
+            if let Some(point) = find(&segment.index.borrow()) {
+                return Ok(point);
+            }
+            self.load_index(segment).await?;
+        }
+    }
+
+    /// Bytes of a segment, from its file as far as the tail does not hold them.
+    pub(super) async fn read_range(&self, segment: &Rc<Segment>, range: Range<u64>) -> Result<Bytes, StorageError> {
+        if segment.retired.get() {
+            return Err(StorageError::Closed);
+        }
+        let split = segment.tail().start().clamp(range.start, range.end);
+        let mut pieces = if split < range.end { segment.tail().share(split..range.end) } else { Vec::new() };
+        if range.start < split {
+            let from = align_down(range.start);
+            let file = self.store().segment_file(self, segment).await?;
+            let stored = file.read_at(from, (align_up(split) - from) as usize).await?;
+            let stored_end = from + stored.len() as u64;
+            if stored_end < split {
+                let cause = format!("the file ends here, and should have {} bytes", segment.written.get());
+                return Err(StorageError::damaged(&self.segment_path(segment), stored_end, cause));
+            }
+            pieces.insert(0, stored.slice((range.start - from) as usize..(split - from) as usize));
+        }
+        Ok(Records { pieces, ..Records::default() }.into_bytes())
+    }
+
+    pub fn max_timestamp(&self) -> Option<i64> {
+        self.state.borrow().segments.iter().map(|segment| segment.info.get().max_timestamp).max()
+    }
+
+    /// The offset of the first batch that ends after `from` and has a timestamp of at least `timestamp`.
+    pub async fn first_batch_since(
+        self: &Rc<Self>,
+        timestamp: i64,
+        mut from: i64,
+    ) -> Result<Option<i64>, StorageError> {
+        loop {
+            let candidate = |segment: &&Rc<Segment>| {
+                let info = segment.info.get();
+                info.end > from && info.max_timestamp >= timestamp
+            };
+            let Some(segment) = self.state.borrow().segments.iter().find(candidate).cloned() else { return Ok(None) };
+            match self.search_by_time(&segment, timestamp, from).await {
+                _ if segment.retired.get() => {}
+                Ok(None) => from = segment.info.get().end,
+                found => return found,
+            }
+        }
+    }
+
+    async fn search_by_time(
+        self: &Rc<Self>,
+        segment: &Rc<Segment>,
+        timestamp: i64,
+        from: i64,
+    ) -> Result<Option<i64>, StorageError> {
+        let by_time = self.point_in(segment, |index| index.by_time(timestamp)).await?.position;
+        let position = by_time.max(segment.index.borrow().by_offset(from).map_or(0, |point| point.position));
+        let mut walk = Walk { log: self, segment, window: Bytes::new(), window_at: position, position };
+        while walk.position < segment.size() {
+            let (_, header) = walk.next().await?;
+            if header.next_offset() > from && header.max_timestamp >= timestamp {
+                return Ok(Some(header.base_offset));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// A position at or before the batch for `offset`, if one is known without the disk.
+fn search_start(segment: &Segment, offset: i64) -> Option<u64> {
+    match segment.read_hint.get() {
+        Some((hinted, position)) if hinted == offset => Some(position),
+        hint => {
+            let indexed = segment.index.borrow().by_offset(offset)?.position;
+            Some(hint.filter(|&(hinted, _)| hinted < offset).map_or(indexed, |(_, position)| position.max(indexed)))
+        }
+    }
+}
+
+/// How many bytes a read that begins with `first` may return, unless it may return none.
+fn room_for(first: &BatchHeader, limits: ReadLimits) -> Option<u64> {
+    let fits = first.base_offset < limits.below && (limits.at_least_one || first.size() <= limits.max_bytes);
+    fits.then(|| first.size().max(limits.max_bytes).min(i32::MAX as usize) as u64)
+}
+
+fn nothing_fits(first: &BatchHeader, limits: ReadLimits) -> Records {
+    Records { more: first.base_offset < limits.below, ..Records::default() }
+}
+
+/// Goes from header to header, reading an index interval at a time.
+struct Walk<'a> {
+    log: &'a Log,
+    segment: &'a Rc<Segment>,
+    window: Bytes,
+    window_at: u64,
+    position: u64,
+}
+
+impl Walk<'_> {
+    async fn next(&mut self) -> Result<(u64, BatchHeader), StorageError> {
+        let position = self.position;
+        if position + HEADER_LEN as u64 > self.window_at + self.window.len() as u64 {
+            let end = position + self.log.store().limits.index_interval + HEADER_LEN as u64;
+            self.window = self.log.read_range(self.segment, position..end.min(self.segment.size())).await?;
+            self.window_at = position;
+        }
+        let header =
+            self.log.header_in(self.segment, &self.window[(position - self.window_at) as usize..], position)?;
+        self.position += header.size() as u64;
+        Ok((position, header))
+    }
+}

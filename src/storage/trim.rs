@@ -1,0 +1,131 @@
+//! Removing records: from the start of a log, from its end, or all of it.
+
+use std::rc::Rc;
+
+use super::journal::Ticket;
+use super::segment::{Claim, Segment, SegmentInfo};
+use super::state::{Change, KeptPart};
+use super::{Log, StorageError, Store};
+use crate::runtime::align_down;
+
+impl Log {
+    /// Drops the records below `offset`, for good once the ticket is synced. An offset beyond the end moves that too.
+    pub fn advance_start(self: &Rc<Self>, offset: i64) -> Result<Ticket, StorageError> {
+        self.check_open()?;
+        if offset <= self.start() {
+            return Ok(self.ticket());
+        }
+        let ticket = self.change(&Change::Start { offset });
+        self.store().sweep_later(self);
+        Ok(ticket)
+    }
+
+    pub fn delete(self: &Rc<Self>) -> Ticket {
+        if !self.is_deleted() {
+            self.change(&Change::Delete);
+            self.store().sweep_later(self);
+        }
+        self.ticket()
+    }
+
+    /// Durably drops every batch that holds `offset` or a later one. The log takes no append meanwhile.
+    /// The future must not be dropped before it ends.
+    pub async fn truncate(self: &Rc<Self>, offset: i64) -> Result<(), StorageError> {
+        self.check_open()?;
+        if offset >= self.end() {
+            return Ok(());
+        }
+        let store = self.store();
+        let _frozen = Claim::take(&self.frozen);
+        let _files = store.file_work.reserve(1).await;
+        // No round may still be on its way to report an end that is about to go.
+        store.barrier().await?;
+        let cut = self.state.borrow().segment_for(offset).cloned();
+        let (end, kept) = match cut {
+            Some(segment) => self.part_before(&segment, offset).await?,
+            None => (offset, None),
+        };
+        if self.is_deleted() {
+            return Err(StorageError::Closed);
+        }
+        self.change(&Change::Truncate { end, kept });
+        self.written.set(self.appended());
+        self.synced.set(self.appended());
+        // Only now may the bytes that were cut off be overwritten.
+        store.marked_barrier().await?;
+        if let Some(active) = self.state.borrow().active() {
+            store.settle_later(self, active);
+        }
+        store.sweep_later(self);
+        Ok(())
+    }
+
+    /// The end of the log once cut at `offset`, and what then remains of `segment`.
+    async fn part_before(
+        self: &Rc<Self>,
+        segment: &Rc<Segment>,
+        offset: i64,
+    ) -> Result<(i64, Option<KeptPart>), StorageError> {
+        let store = self.store();
+        let cut = self.locate_exactly(segment, offset).await?;
+        let end = offset.min(cut.offset);
+        if cut.position == 0 || end <= self.start() {
+            return Ok((end, None));
+        }
+        store.flush_and_sync(self, segment).await?;
+        let last_block = self.read_range(segment, align_down(cut.position)..cut.position).await?.to_vec();
+        let info = SegmentInfo {
+            end,
+            size: cut.position,
+            max_timestamp: cut.timestamp_before,
+            generation: store.journal.next_sequence(),
+            sealed: false,
+            ..segment.info.get()
+        };
+        Ok((end, Some(KeptPart { info, last_block })))
+    }
+}
+
+impl Store {
+    pub(super) fn sweep_later(&self, log: &Rc<Log>) {
+        self.to_sweep.borrow_mut().insert(log.id, log.clone());
+        self.request_maintenance();
+    }
+
+    /// Removes the files of dropped segments and deleted logs. The caller holds `file_work`.
+    pub(super) async fn sweep(&self) -> Result<(), StorageError> {
+        let due: Vec<_> = (self.to_sweep.borrow().values())
+            .map(|log| (log.clone(), log.is_deleted(), log.state.borrow().facts.dropped.clone()))
+            .collect();
+        if due.is_empty() {
+            return Ok(());
+        }
+        self.marked_barrier().await?;
+        for (log, deleted, dropped) in due {
+            if deleted {
+                self.disk.remove(&log.directory()).await?;
+                self.sync_directory(&self.data_dir).await?;
+                log.change(&Change::Removed);
+                self.logs.borrow_mut().remove(&log.id);
+            } else if !dropped.is_empty() {
+                for &base in &dropped {
+                    self.disk.remove(&log.file_path(base, "log")).await?;
+                    self.disk.remove(&log.file_path(base, "index")).await?;
+                }
+                self.sync_directory(&log.directory()).await?;
+                log.change(&Change::Swept { count: dropped.len() });
+            }
+            if deleted || (!log.is_deleted() && log.state.borrow().facts.dropped.is_empty()) {
+                self.to_sweep.borrow_mut().remove(&log.id);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a sweep that is still to come would take away a file made now for `segment`.
+    pub(super) fn name_is_doomed(&self, log: &Log, segment: &Segment) -> bool {
+        let namesake = |other: &Rc<Log>| other.topic == log.topic && other.id.partition == log.id.partition;
+        log.state.borrow().facts.dropped.contains(&segment.info.get().base)
+            || self.to_sweep.borrow().values().any(|other| namesake(other) && other.is_deleted())
+    }
+}
