@@ -1,16 +1,21 @@
 //! Corelane's broker and command line. The product is the binary: nothing in this library is a stable API.
 #![allow(dead_code, unused_imports)]
 
+mod api;
+mod broker;
 mod cli;
 #[doc(hidden)]
 pub mod client;
 mod cluster;
 mod config;
 mod group;
+mod net;
+mod partition;
 mod protocol;
 #[doc(hidden)]
 pub mod record;
 mod runtime;
+mod server;
 mod storage;
 
 #[doc(hidden)]

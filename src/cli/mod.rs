@@ -1,10 +1,13 @@
 //! The command line: parses, calls, prints.
 
+mod preflight;
+mod serve;
 mod tools;
 
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -15,13 +18,34 @@ struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    Serve(serve::ServeArgs),
+    Preflight(preflight::PreflightArgs),
     #[command(flatten)]
     Tool(tools::ToolCommand),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  corelane completions bash > /etc/bash_completion.d/corelane")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     match Cli::parse().command {
+        Command::Serve(args) => args.run(),
+        Command::Preflight(args) => args.run(),
         Command::Tool(command) => command.run(),
+        Command::Completions { shell } => {
+            // The generator panics on a closed pipe, so it writes to memory.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "corelane", &mut script);
+            match std::io::stdout().write_all(&script) {
+                Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+                    eprintln!("error: cannot write the script: {error}");
+                    ExitCode::FAILURE
+                }
+                _ => ExitCode::SUCCESS,
+            }
+        }
     }
 }

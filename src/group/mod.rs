@@ -10,6 +10,7 @@ mod name;
 mod offsets;
 mod records;
 mod refusal;
+mod service;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -22,3 +23,4 @@ pub use name::Name;
 pub use records::partition_for;
 use refusal::check_group_id;
 pub use refusal::{Refusal, error_code};
+pub use service::GroupService;

@@ -1,0 +1,6 @@
+//! Requests of the admin kind.
+
+use super::handler::{Route, route};
+
+/// One `route::<SomeRequest>()` for each handler.
+pub const ROUTES: &[Route] = &[];

@@ -1,0 +1,161 @@
+//! Fetch: read on the owners, wait if there is too little, and answer around the records without copying them.
+
+mod encode;
+mod session;
+
+use std::rc::Rc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{ApiKey, FetchRequest};
+
+pub use session::FetchSession;
+
+use self::encode::{Head, encode};
+use self::session::{TopicKey, Wanted};
+use super::handler::{Context, Route};
+use super::scatter::{Scatter, partition_of};
+use crate::broker::Shard;
+use crate::cluster::Image;
+use crate::net::{Close, Reply, Response};
+use crate::partition::{FetchLimits, Fetched, PartitionFetch, Records};
+use crate::runtime::{Alarm, Reservation, timeout};
+
+pub const ROUTE: Route = Route { key: ApiKey::Fetch as i16, versions: 4..=18, start };
+
+type Outcome = Result<Fetched, ResponseError>;
+
+struct Fetch {
+    cx: Context,
+    max_wait: Duration,
+    min_bytes: usize,
+    max_bytes: usize,
+    read_committed: bool,
+}
+
+fn start(mut cx: Context, body: Bytes) -> Result<Reply, Close> {
+    let request: FetchRequest = cx.decode(body)?;
+    // The request is copied into the session, so that a parked fetch does not keep its frame alive.
+    cx.client_id = Default::default();
+    let session = FetchSession::resume(&cx, &request);
+    let max_bytes = non_negative(request.max_bytes).min(cx.config().fetch_max_bytes);
+    let fetch = Fetch {
+        max_wait: Duration::from_millis(non_negative(request.max_wait_ms) as u64),
+        min_bytes: non_negative(request.min_bytes).min(max_bytes.max(1)),
+        max_bytes,
+        read_committed: request.isolation_level == 1,
+        cx,
+    };
+    let response = async move {
+        Ok(Some(match session {
+            Ok(session) => fetch.answer(session).await,
+            Err(error) => encode(&fetch.head(error.code(), 0), Vec::new()),
+        }))
+    };
+    Ok(Reply { response: Box::pin(response), pipelined: false })
+}
+
+fn non_negative(number: i32) -> usize {
+    number.max(0) as usize
+}
+
+impl Fetch {
+    fn head(&self, error_code: i16, session_id: i32) -> Head {
+        let Context { version, correlation_id, .. } = self.cx;
+        Head { version, correlation_id, error_code, session_id, read_committed: self.read_committed }
+    }
+
+    async fn answer(&self, mut session: FetchSession) -> Response {
+        let may_wait = self.min_bytes > 0 && !self.max_wait.is_zero() && !session.wanted().is_empty();
+        let alarm = may_wait.then(|| Alarm::new(self.min_bytes as i64));
+        let mut read = self.read(&session, alarm.as_ref().map(Arc::downgrade)).await;
+        if let Some(alarm) = alarm
+            && let Some(found) = bytes_unless_urgent(&read.0).filter(|&found| found < self.min_bytes)
+        {
+            drop(read);
+            alarm.clone().report(found as u32);
+            timeout(self.max_wait, alarm.rung()).await;
+            read = self.read(&session, None).await;
+        }
+        let (outcomes, memory) = read;
+        let head = self.head(0, session.id());
+        let mut response = encode(&head, session.news(outcomes));
+        response.memory = Some(memory);
+        session.keep(&self.cx);
+        response
+    }
+
+    /// One outcome for each partition of the session, in its order.
+    async fn read(&self, session: &FetchSession, alarm: Option<Weak<Alarm>>) -> (Vec<Outcome>, Reservation) {
+        let shard = self.cx.shard();
+        let mut outcomes = Vec::new();
+        let scatter = shard.with_image(|image| self.by_owner(image, session, &mut outcomes));
+        // When clients are slow to take their responses, everyone gets less, and at worst one batch.
+        let involved = scatter.shards_involved().max(1);
+        let max_bytes = self.max_bytes.min(shard.response_memory.available() / (2 * involved));
+        let mut memory = shard.response_memory.charge(max_bytes * involved);
+        let limits = FetchLimits { max_bytes, min_bytes: self.min_bytes, alarm };
+        let fetch = move |shard: Rc<Shard>, fetches| shard.partitions.clone().fetch(fetches, limits);
+        for (slots, results) in scatter.send(shard, fetch).await {
+            for (slot, result) in slots.into_iter().zip(results) {
+                outcomes[slot] = result.map_err(|error| error.code());
+            }
+        }
+        // Each shard has read as if it were the only one.
+        let (mut total, mut in_memory) = (0, 0);
+        for slot in session.turns() {
+            if let Ok(Fetched { records, .. }) = &mut outcomes[slot] {
+                let allowed = session.wanted()[slot].max_bytes.min(self.max_bytes.saturating_sub(total));
+                if total > 0 && records.len() > allowed {
+                    *records = Records { more: true, ..Records::default() };
+                }
+                total += records.len();
+                in_memory += if records.region.is_none() { records.len() } else { 0 };
+            }
+        }
+        memory.resize(in_memory);
+        (outcomes, memory)
+    }
+
+    fn by_owner(
+        &self,
+        image: &Image,
+        session: &FetchSession,
+        outcomes: &mut Vec<Outcome>,
+    ) -> Scatter<usize, PartitionFetch> {
+        let (shard, wanted) = (self.cx.shard(), session.wanted());
+        let mut scatter = Scatter::new(shard, wanted.len());
+        outcomes.resize(wanted.len(), Err(ResponseError::UnknownTopicOrPartition));
+        let mut last = None;
+        for slot in session.turns() {
+            let Wanted { ref topic, partition, offset, max_bytes, leader_epoch, last_fetched_epoch, .. } = wanted[slot];
+            let found = last.filter(|&(key, _)| key == topic).map_or_else(
+                || match topic {
+                    TopicKey::Name(name) => image.topic(name).ok_or(ResponseError::UnknownTopicOrPartition),
+                    TopicKey::Id(id) => image.topic_by_id(*id).ok_or(ResponseError::UnknownTopicId),
+                },
+                |(_, found)| found,
+            );
+            last = Some((topic, found));
+            match found.and_then(|topic| Ok((topic, partition_of(topic, partition)?))) {
+                Ok((topic, id)) => {
+                    let fetch = PartitionFetch { id, offset, max_bytes, leader_epoch, last_fetched_epoch };
+                    scatter.push(shard.node.owner(&topic.name, partition), slot, fetch);
+                }
+                Err(error) => outcomes[slot] = Err(error),
+            }
+        }
+        scatter
+    }
+}
+
+/// The bytes found, or `None` if there is something that waiting would only delay.
+fn bytes_unless_urgent(outcomes: &[Outcome]) -> Option<usize> {
+    let bytes = |outcome: &Outcome| {
+        let fetched = outcome.as_ref().ok()?;
+        (!fetched.records.more && fetched.diverging.is_none()).then(|| fetched.records.len())
+    };
+    outcomes.iter().map(bytes).sum()
+}

@@ -1,0 +1,151 @@
+//! What a request's handler is, and what it may use.
+
+use std::cell::{Cell, RefCell};
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::{BufMut, Bytes, BytesMut};
+use kafka_protocol::messages::ResponseHeader;
+use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, StrBytes};
+
+use super::fetch::FetchSession;
+use crate::broker::Shard;
+use crate::cluster::{ControllerHandle, Image};
+use crate::config::BrokerConfig;
+use crate::net::{Close, Reply, Response, SMALL_FRAME};
+use crate::protocol::{DecodeError, decode_request};
+
+/// As in Kafka, a handler starts once the connection's earlier requests are answered, and later ones wait for it.
+/// It is dropped wherever it stands if the client leaves.
+pub trait Handler: Request + 'static {
+    const VERSIONS: RangeInclusive<i16>;
+
+    async fn handle(self, cx: &Context) -> Self::Response;
+}
+
+pub struct Route {
+    pub key: i16,
+    pub versions: RangeInclusive<i16>,
+    /// Takes the request's body.
+    pub start: fn(Context, Bytes) -> Result<Reply, Close>,
+}
+
+pub const fn route<H: Handler>() -> Route {
+    Route { key: H::KEY, versions: <H as Handler>::VERSIONS, start: start::<H> }
+}
+
+fn start<H: Handler>(mut cx: Context, mut body: Bytes) -> Result<Reply, Close> {
+    // A request may be parked for minutes, and must not keep the memory that others need to be read.
+    cx.client_id = detached(&cx.client_id);
+    if body.len() <= SMALL_FRAME {
+        body = Bytes::copy_from_slice(&body);
+    }
+    let request: H = cx.decode(body)?;
+    let response = async move { cx.encode(&request.handle(&cx).await).map(Some) };
+    Ok(Reply { response: Box::pin(response), pipelined: false })
+}
+
+/// A copy that does not keep the request's frame alive.
+pub fn detached(text: &str) -> StrBytes {
+    StrBytes::from_string(text.to_owned())
+}
+
+/// What lasts as long as the connection.
+pub struct Client {
+    pub shard: Rc<Shard>,
+    pub listener: Arc<str>,
+    pub peer: SocketAddr,
+    pub fetch_session: RefCell<Option<FetchSession>>,
+    complained: Cell<bool>,
+}
+
+impl Client {
+    pub fn new(shard: Rc<Shard>, listener: Arc<str>, peer: SocketAddr) -> Self {
+        Self { shard, listener, peer, fetch_session: RefCell::new(None), complained: Cell::new(false) }
+    }
+
+    /// Logs the first thing that this connection was refused. The client is told of each.
+    pub fn complain(&self, refused: std::fmt::Arguments<'_>) {
+        if !self.complained.replace(true) {
+            tracing::warn!("refused from {}: {refused}", self.peer);
+        }
+    }
+}
+
+pub struct Context {
+    pub version: i16,
+    pub correlation_id: i32,
+    pub client_id: StrBytes,
+    pub client: Rc<Client>,
+}
+
+impl Context {
+    /// The shard that serves this connection.
+    pub fn shard(&self) -> &Rc<Shard> {
+        &self.client.shard
+    }
+
+    pub fn listener(&self) -> &str {
+        &self.client.listener
+    }
+
+    pub fn config(&self) -> &BrokerConfig {
+        &self.shard().node.config
+    }
+
+    pub fn image(&self) -> Arc<Image> {
+        self.shard().image()
+    }
+
+    pub fn controller(&self) -> &ControllerHandle {
+        &self.shard().node.controller
+    }
+
+    /// Starts `task` at once on the shard that owns a partition. It runs to its end even if the client leaves.
+    pub fn on_owner<T, F, Task>(
+        &self,
+        topic: &str,
+        partition: i32,
+        task: Task,
+    ) -> impl Future<Output = T> + use<T, F, Task>
+    where
+        T: Send + 'static,
+        F: Future<Output = T> + 'static,
+        Task: FnOnce(Rc<Shard>) -> F + Send + 'static,
+    {
+        let node = &self.shard().node;
+        node.on_shard(node.owner(topic, partition), task)
+    }
+
+    pub(super) fn decode<R: Request>(&self, mut body: Bytes) -> Result<R, Close> {
+        decode_request(&mut body, self.version).map_err(|error| malformed(R::KEY, self.version, &error))
+    }
+
+    pub(super) fn encode<R: Encodable + HeaderVersion>(&self, response: &R) -> Result<Response, Close> {
+        let encode = || {
+            let mut frame = BytesMut::with_capacity(16 + response.compute_size(self.version)?);
+            frame.put_i32(0);
+            ResponseHeader::default()
+                .with_correlation_id(self.correlation_id)
+                .encode(&mut frame, R::header_version(self.version))?;
+            response.encode(&mut frame, self.version)?;
+            let size = i32::try_from(frame.len() - 4)?;
+            frame[..4].copy_from_slice(&size.to_be_bytes());
+            anyhow::Ok(frame.freeze().into())
+        };
+        encode().map_err(|error| Close::Because(format!("cannot encode {}: {error}", std::any::type_name::<R>())))
+    }
+}
+
+pub(super) fn malformed(key: i16, version: i16, error: &DecodeError) -> Close {
+    Close::Because(format!("its {} is malformed: {}", describe(key, version), error.to_string().escape_debug()))
+}
+
+pub(super) fn describe(key: i16, version: i16) -> String {
+    match kafka_protocol::messages::ApiKey::try_from(key) {
+        Ok(name) => format!("{name:?} request (version {version})"),
+        Err(()) => format!("request with the unknown API key {key}"),
+    }
+}

@@ -1,0 +1,33 @@
+//! Kafka's requests, one file each: route to the owning shards, and answer.
+
+mod admin;
+mod api_versions;
+mod dispatch;
+mod fetch;
+mod group;
+mod handler;
+mod init_producer_id;
+mod list_offsets;
+mod offset_for_leader_epoch;
+mod produce;
+mod scatter;
+
+use kafka_protocol::messages::{
+    ApiVersionsRequest, InitProducerIdRequest, ListOffsetsRequest, OffsetForLeaderEpochRequest,
+};
+
+pub use dispatch::Dispatcher;
+use handler::{Route, route};
+
+const ROUTES: &[Route] = &[
+    produce::ROUTE,
+    fetch::ROUTE,
+    route::<ApiVersionsRequest>(),
+    route::<InitProducerIdRequest>(),
+    route::<ListOffsetsRequest>(),
+    route::<OffsetForLeaderEpochRequest>(),
+];
+
+fn routes() -> impl Iterator<Item = &'static Route> {
+    ROUTES.iter().chain(admin::ROUTES).chain(group::ROUTES)
+}

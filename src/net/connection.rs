@@ -1,0 +1,153 @@
+//! One connection: requests start as they arrive, and are answered in order.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::net::{SocketAddr, TcpStream};
+use std::pin::pin;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use futures::future::{Either, select};
+use futures::poll;
+
+use super::frames::FrameReader;
+use super::output::Output;
+use super::{Close, FrameMemory, Reply, Service};
+use crate::runtime::{Event, Socket, sleep, yield_now};
+
+const MAX_IN_FLIGHT: usize = 128;
+/// Bytes of requests after which a connection that never has to wait lets the others run.
+const TURN_BYTES: usize = 1 << 20;
+/// What each request counts for on top of its bytes.
+const TURN_BYTES_PER_REQUEST: usize = 4 << 10;
+
+#[derive(Clone, Copy, Debug)]
+pub struct ConnectionLimits {
+    pub max_frame: usize,
+    pub max_idle: Option<Duration>,
+}
+
+struct Connection {
+    socket: Socket,
+    replies: RefCell<VecDeque<Reply>>,
+    reply_added: Event,
+    /// Requests whose response is not yet sent.
+    in_flight: Cell<usize>,
+    answered: Event,
+    last_answer: Cell<Instant>,
+}
+
+pub async fn serve(
+    stream: TcpStream,
+    peer: SocketAddr,
+    service: impl Service,
+    memory: FrameMemory,
+    limits: ConnectionLimits,
+) {
+    let close = match Socket::new(stream) {
+        Ok(socket) => Connection::new(socket).run(&service, &memory, limits).await,
+        Err(error) => error.into(),
+    };
+    if let Close::Because(reason) = close {
+        tracing::warn!("closed the connection from {peer}: {reason}");
+    }
+}
+
+impl Connection {
+    fn new(socket: Socket) -> Self {
+        Self {
+            socket,
+            replies: RefCell::default(),
+            reply_added: Event::default(),
+            in_flight: Cell::new(0),
+            answered: Event::default(),
+            last_answer: Cell::new(Instant::now()),
+        }
+    }
+
+    async fn run(&self, service: &impl Service, memory: &FrameMemory, limits: ConnectionLimits) -> Close {
+        let reading = pin!(self.read_requests(service, FrameReader::new(&self.socket, memory, limits.max_frame)));
+        let (writing, idling) = (pin!(self.write_responses()), pin!(self.idle_for(limits.max_idle)));
+        match select(select(reading, writing), idling).await {
+            Either::Left((Either::Left((close, _)) | Either::Right((close, _)), _)) => close,
+            Either::Right(_) => Close::Quietly,
+        }
+    }
+
+    async fn read_requests(&self, service: &impl Service, mut frames: FrameReader<'_>) -> Close {
+        let mut turn = 0;
+        loop {
+            let (size, reply) = match frames.next().await.and_then(|frame| Ok((frame.len(), service.dispatch(frame)?)))
+            {
+                Ok(started) => started,
+                Err(close) => {
+                    // The requests before it are still owed their answers.
+                    self.answered.wait_until(|| self.in_flight.get() == 0).await;
+                    return close;
+                }
+            };
+            let allowed = if reply.pipelined { MAX_IN_FLIGHT } else { 1 };
+            self.in_flight.set(self.in_flight.get() + 1);
+            self.replies.borrow_mut().push_back(reply);
+            self.reply_added.notify();
+            let may_go_on = pin!(self.answered.wait_until(|| self.in_flight.get() < allowed));
+            if let Either::Right((close, _)) = select(may_go_on, pin!(frames.peer_left())).await {
+                return close;
+            }
+            turn += size + TURN_BYTES_PER_REQUEST;
+            if turn >= TURN_BYTES {
+                turn = 0;
+                yield_now().await;
+            }
+        }
+    }
+
+    async fn write_responses(&self) -> Close {
+        let mut output = Output::default();
+        let mut ready = 0;
+        loop {
+            let next = self.replies.borrow_mut().pop_front();
+            let Some(mut reply) = next else {
+                if let Err(close) = self.send(&mut output, &mut ready).await {
+                    return close;
+                }
+                self.reply_added.wait_until(|| !self.replies.borrow().is_empty()).await;
+                continue;
+            };
+            // Responses that are ready together leave in one write.
+            let response = match poll!(&mut reply.response) {
+                Poll::Ready(response) => response,
+                Poll::Pending => match self.send(&mut output, &mut ready).await {
+                    Ok(()) => reply.response.await,
+                    Err(close) => return close,
+                },
+            };
+            match response {
+                Ok(response) => output.extend(response),
+                Err(close) => return self.send(&mut output, &mut ready).await.err().unwrap_or(close),
+            }
+            ready += 1;
+        }
+    }
+
+    async fn send(&self, output: &mut Output, ready: &mut usize) -> Result<(), Close> {
+        if *ready > 0 {
+            output.flush(&self.socket).await?;
+            self.in_flight.set(self.in_flight.get() - std::mem::take(ready));
+            self.last_answer.set(Instant::now());
+            self.answered.notify();
+        }
+        Ok(())
+    }
+
+    async fn idle_for(&self, max_idle: Option<Duration>) {
+        let Some(max_idle) = max_idle else { return std::future::pending().await };
+        loop {
+            let idle = if self.in_flight.get() > 0 { Duration::ZERO } else { self.last_answer.get().elapsed() };
+            match max_idle.checked_sub(idle) {
+                Some(left) => sleep(left.max(Duration::from_millis(1))).await,
+                None => return,
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Sending responses: vectored writes from memory, and splice from files.
+
+use std::collections::VecDeque;
+use std::io::IoSlice;
+
+use bytes::{Buf, Bytes};
+
+use super::{Close, STALL};
+use crate::runtime::{FileRegion, Reservation, Socket, timeout};
+
+const MAX_SLICES: usize = 256;
+
+pub enum Part {
+    Memory(Bytes),
+    File(FileRegion),
+}
+
+/// A whole frame, size included.
+pub struct Response {
+    pub parts: Vec<Part>,
+    /// Held until the response is sent.
+    pub memory: Option<Reservation>,
+}
+
+impl From<Bytes> for Response {
+    fn from(frame: Bytes) -> Self {
+        Self { parts: vec![Part::Memory(frame)], memory: None }
+    }
+}
+
+#[derive(Default)]
+pub struct Output {
+    parts: VecDeque<Part>,
+    memory: Vec<Reservation>,
+}
+
+impl Output {
+    pub fn extend(&mut self, response: Option<Response>) {
+        if let Some(Response { parts, memory }) = response {
+            self.parts.extend(parts);
+            self.memory.extend(memory);
+        }
+    }
+
+    pub async fn flush(&mut self, socket: &Socket) -> Result<(), Close> {
+        let stalled = || Close::Because(format!("it took nothing of a response for {} s", STALL.as_secs()));
+        while let Some(first) = self.parts.front() {
+            let sent = match first {
+                Part::File(region) => timeout(STALL, socket.splice(region)).await,
+                Part::Memory(_) => {
+                    let in_memory = self.parts.iter().take(MAX_SLICES).map_while(|part| match part {
+                        Part::Memory(bytes) => Some(IoSlice::new(bytes)),
+                        Part::File(_) => None,
+                    });
+                    let slices: Vec<_> = in_memory.collect();
+                    timeout(STALL, socket.send(&slices, slices.len() < self.parts.len())).await
+                }
+            };
+            self.advance(sent.ok_or_else(stalled)??);
+        }
+        self.parts.shrink_to(16);
+        self.memory.clear();
+        Ok(())
+    }
+
+    fn advance(&mut self, mut sent: usize) {
+        while let Some(part) = self.parts.front_mut() {
+            match part {
+                Part::Memory(bytes) if sent < bytes.len() => return bytes.advance(sent),
+                Part::Memory(bytes) => sent -= bytes.len(),
+                Part::File(region) if sent < region.len => {
+                    region.position += sent as u64;
+                    region.len -= sent;
+                    return;
+                }
+                Part::File(region) => sent -= region.len,
+            }
+            self.parts.pop_front();
+        }
+    }
+}

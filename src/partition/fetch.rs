@@ -1,0 +1,135 @@
+//! One shard's part of a Fetch request.
+
+use std::rc::Rc;
+use std::sync::Weak;
+
+use super::{Partition, PartitionError, Partitions};
+use crate::runtime::{Alarm, in_background};
+use crate::storage::{LogId, ReadLimits, Records};
+
+#[derive(Clone, Copy, Debug)]
+pub struct PartitionFetch {
+    pub id: LogId,
+    pub offset: i64,
+    pub max_bytes: usize,
+    /// Negative if the client does not say.
+    pub leader_epoch: i32,
+    pub last_fetched_epoch: i32,
+}
+
+#[derive(Clone, Debug)]
+pub struct FetchLimits {
+    pub max_bytes: usize,
+    pub min_bytes: usize,
+    /// Told of new records, if this shard has less than `min_bytes` now.
+    pub alarm: Option<Weak<Alarm>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Fetched {
+    pub high_watermark: i64,
+    pub log_start: i64,
+    pub records: Records,
+    /// The last epoch that the reader's log shares with ours, and its end, if the reader has gone beyond that.
+    pub diverging: Option<(i32, i64)>,
+}
+
+/// What a request may still read.
+struct Allowance {
+    bytes: usize,
+    nothing_yet: bool,
+}
+
+impl Allowance {
+    fn limits(&self, fetch: &PartitionFetch, below: i64) -> ReadLimits {
+        ReadLimits { below, max_bytes: fetch.max_bytes.min(self.bytes), at_least_one: self.nothing_yet, splice: true }
+    }
+
+    fn spend(&mut self, records: &Records) {
+        self.bytes = self.bytes.saturating_sub(records.len());
+        self.nothing_yet &= records.is_empty();
+    }
+}
+
+impl Partitions {
+    /// Reads the partitions in order, so that those which come first get the bytes.
+    pub async fn fetch(
+        self: Rc<Self>,
+        fetches: Vec<PartitionFetch>,
+        limits: FetchLimits,
+    ) -> Vec<Result<Fetched, PartitionError>> {
+        let mut allowance = Allowance { bytes: limits.max_bytes, nothing_yet: true };
+        let mut results = Vec::with_capacity(fetches.len());
+        for fetch in &fetches {
+            match self
+                .get(fetch.id)
+                .and_then(|partition| partition.fetch_from_memory(fetch, &mut allowance))
+                .transpose()
+            {
+                Some(result) => results.push(result),
+                None => break,
+            }
+        }
+        let all_read = results.len() == fetches.len();
+        let enough = results.iter().flatten().map(|fetched| fetched.records.len()).sum::<usize>() >= limits.min_bytes;
+        // Nothing has been awaited since the high watermarks were read, so no record can slip past the alarm.
+        if let Some(alarm) = limits.alarm.filter(|_| !enough) {
+            fetches.iter().filter_map(|fetch| self.get(fetch.id).ok()).for_each(|partition| partition.watch(&alarm));
+        }
+        if all_read {
+            return results;
+        }
+        in_background(async move {
+            for fetch in &fetches[results.len()..] {
+                results.push(async { self.get(fetch.id)?.fetch(fetch, &mut allowance).await }.await);
+            }
+            results
+        })
+        .await
+    }
+}
+
+impl Partition {
+    fn begin_fetch(&self, fetch: &PartitionFetch) -> Result<Fetched, PartitionError> {
+        self.check_epoch(fetch.leader_epoch)?;
+        let mut diverging = None;
+        if fetch.last_fetched_epoch >= 0 {
+            let (epoch, end) = self.end_of_epoch(fetch.last_fetched_epoch).ok_or(PartitionError::OutOfRange)?;
+            if fetch.offset < self.log().start() {
+                return Err(PartitionError::OutOfRange);
+            }
+            diverging = (epoch < fetch.last_fetched_epoch || end < fetch.offset).then_some((epoch, end));
+        }
+        Ok(Fetched {
+            high_watermark: self.high_watermark(),
+            log_start: self.log().start(),
+            records: Records::default(),
+            diverging,
+        })
+    }
+
+    /// `None` if it needs the disk.
+    fn fetch_from_memory(
+        &self,
+        fetch: &PartitionFetch,
+        allowance: &mut Allowance,
+    ) -> Result<Option<Fetched>, PartitionError> {
+        let mut fetched = self.begin_fetch(fetch)?;
+        if fetched.diverging.is_none() {
+            let limits = allowance.limits(fetch, fetched.high_watermark);
+            let Some(records) = self.log().read_from_memory(fetch.offset, limits) else { return Ok(None) };
+            fetched.records = records?;
+            allowance.spend(&fetched.records);
+        }
+        Ok(Some(fetched))
+    }
+
+    async fn fetch(&self, fetch: &PartitionFetch, allowance: &mut Allowance) -> Result<Fetched, PartitionError> {
+        let mut fetched = self.begin_fetch(fetch)?;
+        if fetched.diverging.is_none() {
+            fetched.records = self.read(fetch.offset, allowance.limits(fetch, fetched.high_watermark)).await?;
+            allowance.spend(&fetched.records);
+        }
+        Ok(fetched)
+    }
+}

@@ -1,0 +1,98 @@
+//! Starting and stopping the broker.
+
+mod listeners;
+mod resources;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::Context as _;
+use futures::executor::block_on;
+use futures::future::{join_all, try_join_all};
+
+use self::listeners::Listeners;
+use self::resources::Resources;
+use crate::broker::{Node, Shard};
+use crate::cluster::{Controller, Image};
+use crate::config::BrokerConfig;
+use crate::partition::Partitions;
+use crate::runtime::{self, Clock, Disk, Helper, Mailbox, ShardOptions, SystemClock, UringDisk, spawn_shard};
+use crate::storage::{DataDirectories, Layout, StorageError};
+
+/// A running broker. Its threads end with the process.
+pub struct Server {
+    node: Node,
+    _locks: DataDirectories,
+}
+
+impl Server {
+    /// Returns once clients are being served. `open_files` is the process's limit.
+    pub fn start(config: BrokerConfig, open_files: u64) -> anyhow::Result<Self> {
+        let config = Arc::new(config);
+        let resources = Resources::plan(&config, open_files);
+        // What can fail without the data comes first, so that a refused start leaves nothing behind.
+        let listeners = Listeners::bind(&config)?;
+        let mailboxes = start_shards(&config, &resources)?;
+        let mut directories = config.log_dirs.clone();
+        directories.extend(Some(config.metadata_log_dir.clone()).filter(|dir| !config.log_dirs.contains(dir)));
+        let locks = DataDirectories::claim(&directories)?;
+        let (controller, image) = Controller::start(config.clone())?;
+        locks.adopt(image.cluster_id())?;
+        let node = Node { config, controller, mailboxes };
+        recover(&node, resources.clone(), &image)?;
+        let publisher = node.clone();
+        node.controller.on_change(Box::new(move |image| {
+            block_on(publisher.on_every_shard(async move |shard| shard.apply_image(image)));
+        }));
+        listeners.serve(&node, &resources);
+        Ok(Self { node, _locks: locks })
+    }
+
+    /// Refuses further writes, and leaves nothing for the next start to replay.
+    pub fn stop(self) -> Result<(), StorageError> {
+        self.node.controller.shutdown();
+        let close =
+            async |shard: Rc<Shard>| join_all(shard.partitions.stores().iter().map(|store| store.close())).await;
+        block_on(self.node.on_every_shard(close)).into_iter().flatten().collect()
+    }
+}
+
+fn start_shards(config: &BrokerConfig, resources: &Resources) -> anyhow::Result<Arc<[Mailbox]>> {
+    let start = |(index, &cpu)| {
+        let mailbox = Mailbox::new().context("cannot make a shard's mailbox")?;
+        let options = ShardOptions { name: format!("shard-{index}"), cpu, spin: config.shard_spin };
+        spawn_shard(options, mailbox.clone(), std::future::pending::<()>)?;
+        Ok(mailbox)
+    };
+    resources.shard_cpus.iter().enumerate().map(start).collect()
+}
+
+fn recover(node: &Node, resources: Resources, image: &Arc<Image>) -> anyhow::Result<()> {
+    let helper = |name: &str, index| Helper::start(&format!("{name}-{index}")).context("cannot start a thread");
+    let shards = node.mailboxes.len();
+    let file_helpers: Vec<_> = (0..shards).map(|index| helper("files", index)).collect::<Result<_, _>>()?;
+    let (config, files, limits) = (node.config.clone(), file_helpers[0].clone(), resources.store_limits);
+    let layouts = block_on(node.mailboxes[0].call(async move || {
+        let (disk, clock) = devices(files, 0);
+        try_join_all(config.log_dirs.iter().map(|dir| Layout::prepare(&disk, &clock, limits, dir, shards))).await
+    }))?;
+    let mut opening = Vec::new();
+    for (index, files) in file_helpers.into_iter().enumerate() {
+        let (node, layouts, image, decoder) = (node.clone(), layouts.clone(), image.clone(), helper("decoder", index)?);
+        let Resources { spliced_files, response_bytes, .. } = resources;
+        opening.push(node.mailboxes[index].clone().call(async move || {
+            let (disk, clock) = devices(files, spliced_files);
+            let stores = try_join_all(layouts.iter().map(|layout| layout.open(&disk, &clock, limits, index))).await?;
+            for store in &stores {
+                runtime::spawn(store.clone().commit());
+                runtime::spawn(store.clone().maintain());
+            }
+            Shard::install(index, node, Partitions::new(stores)?, image, decoder, response_bytes).map(drop)
+        }));
+    }
+    Ok(block_on(join_all(opening)).into_iter().collect::<Result<(), StorageError>>()?)
+}
+
+fn devices(files: Helper, spliced_files: usize) -> (Rc<dyn Disk>, Rc<dyn Clock>) {
+    (Rc::new(UringDisk::new(files, spliced_files)), Rc::new(SystemClock))
+}
