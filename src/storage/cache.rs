@@ -2,8 +2,10 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::io::ErrorKind;
 use std::rc::{Rc, Weak};
 
+use super::replace::staged_path;
 use super::segment::Segment;
 use super::{Log, StorageError, Store};
 use crate::runtime::{File, OpenMode};
@@ -88,7 +90,18 @@ impl Store {
         if let Some(file) = segment.file.borrow().clone() {
             return Ok(file);
         }
-        let file = self.disk.open(&log.segment_path(segment), OpenMode::Existing).await?;
+        let base = segment.info.get().base;
+        let staged = log.state.borrow().facts.staged.iter().rfind(|staged| staged.0 == base).copied();
+        let under_staged_name = match staged {
+            Some((_, token)) => {
+                Some(self.disk.open(&staged_path(&log.directory(), base, token), OpenMode::Existing).await)
+            }
+            None => None,
+        };
+        let file = match under_staged_name {
+            Some(opened) if !opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) => opened?,
+            _ => self.disk.open(&log.segment_path(segment), OpenMode::Existing).await?,
+        };
         self.cache_file(segment, file.clone());
         Ok(file)
     }

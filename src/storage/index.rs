@@ -2,6 +2,8 @@
 
 use bytes::{Buf, BufMut};
 
+use super::segment::SegmentInfo;
+use crate::record::BatchHeader;
 use crate::runtime::AlignedBuf;
 
 const MAGIC: &[u8; 8] = b"CLINDEX1";
@@ -16,6 +18,13 @@ pub struct Point {
     pub position: u64,
     /// The largest timestamp in the segment before this batch.
     pub timestamp_before: i64,
+}
+
+impl Point {
+    /// For a batch that is about to be added to the segment.
+    pub fn at_end(info: &SegmentInfo, header: &BatchHeader) -> Self {
+        Self { offset: header.base_offset, position: info.size, timestamp_before: info.max_timestamp }
+    }
 }
 
 /// Every batch from `from` on begins less than one interval after a point.

@@ -135,7 +135,7 @@ impl Log {
         }
     }
 
-    pub(super) fn directory(&self) -> PathBuf {
+    pub fn directory(&self) -> PathBuf {
         self.store().data_dir.join(format!("{}-{}", self.topic, self.id.partition))
     }
 

@@ -18,12 +18,14 @@ mod maintenance;
 mod producers;
 mod read;
 mod recovery;
+mod replace;
 mod segment;
 #[cfg(test)]
 pub mod simulation;
 mod space;
 mod state;
 mod store;
+mod sweep;
 mod tail;
 #[cfg(test)]
 mod tests;
@@ -37,5 +39,7 @@ pub use limits::Limits;
 pub use log::{Log, Observer, Progress, RollPolicy};
 pub use producers::{SequenceError, StoredBatch};
 pub use read::{ReadLimits, Records};
+pub use replace::{Cleaning, Replacement, SegmentView};
+pub use segment::SegmentInfo;
 pub use state::LogId;
 pub use store::Store;

@@ -120,6 +120,7 @@ impl Log {
         let committed = info.sealed && segment.durable.get() == info.size && info.end <= limits.below;
         if limits.splice
             && committed
+            && self.state.borrow().facts.staged.is_empty()
             && end - start >= store.limits.splice_bytes
             && let Some(file) = store.disk.open_for_splice(&self.segment_path(segment)).await?
         {

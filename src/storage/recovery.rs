@@ -213,7 +213,7 @@ impl Store {
             log.written.set(log.appended());
             log.synced.set(log.appended());
             let state = log.state.borrow();
-            if state.facts.deleted || !state.facts.dropped.is_empty() {
+            if state.facts.needs_sweep() {
                 self.sweep_later(log);
             }
             for segment in state.segments.iter().filter(|segment| segment.durable.get() < segment.size()) {

@@ -24,6 +24,14 @@ pub struct SegmentInfo {
     pub sealed: bool,
 }
 
+impl SegmentInfo {
+    pub(super) fn extend(&mut self, header: &BatchHeader) {
+        self.size += header.size() as u64;
+        self.end = header.next_offset();
+        self.max_timestamp = self.max_timestamp.max(header.max_timestamp);
+    }
+}
+
 /// The bytes that all tails of a store hold.
 pub type TailMemory = Rc<Cell<u64>>;
 
@@ -109,11 +117,8 @@ impl Segment {
     /// Counts a batch at the end. Its bytes are the caller's to add.
     pub fn observe(&self, header: &BatchHeader, index_interval: u64) {
         let mut info = self.info.get();
-        let point = Point { offset: header.base_offset, position: info.size, timestamp_before: info.max_timestamp };
-        self.index.borrow_mut().observe(point, index_interval);
-        info.size += header.size() as u64;
-        info.end = header.next_offset();
-        info.max_timestamp = info.max_timestamp.max(header.max_timestamp);
+        self.index.borrow_mut().observe(Point::at_end(&info, header), index_interval);
+        info.extend(header);
         self.info.set(info);
     }
 

@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use super::epochs::Epochs;
 use super::producers::Producers;
+use super::replace::Cleaning;
 use super::segment::{Segment, SegmentInfo, TailMemory};
 use crate::record::BatchHeader;
 
@@ -45,12 +46,20 @@ pub enum Change {
         kept: Option<KeptPart>,
     },
     Delete,
-    /// The files of the first `count` dropped segments are gone for good.
+    /// The first `staged` replacements have their final names, and the first `dropped` segments' files are gone.
     Swept {
-        count: usize,
+        staged: usize,
+        dropped: usize,
     },
     /// The deleted log's directory is gone for good.
     Removed,
+    /// Swaps `count` segments, from the one that begins at `info.base`, for a file staged under `token`.
+    Replace {
+        count: usize,
+        info: SegmentInfo,
+        token: u64,
+    },
+    Cleaned(Cleaning),
 }
 
 /// Its whole blocks are synced in the file, and `last_block` holds the remainder.
@@ -71,6 +80,9 @@ pub struct Facts {
     pub producers: Producers,
     /// Base offsets of dropped segments whose files may still exist.
     pub dropped: Vec<i64>,
+    /// Base offset and token of each replacement that may still have its staged name.
+    pub staged: Vec<(i64, u64)>,
+    pub cleaning: Cleaning,
     pub deleted: bool,
 }
 
@@ -79,6 +91,12 @@ pub struct LogState {
     pub facts: Facts,
     /// In order, and none is empty. Only the last can be unsealed.
     pub segments: VecDeque<Rc<Segment>>,
+}
+
+impl Facts {
+    pub fn needs_sweep(&self) -> bool {
+        self.deleted || !self.dropped.is_empty() || !self.staged.is_empty()
+    }
 }
 
 impl LogState {
@@ -121,7 +139,26 @@ impl LogState {
                 self.segments.drain(..).for_each(|segment| segment.retire());
                 self.facts = Facts { sequence, deleted: true, ..Facts::default() };
             }
-            Change::Swept { count } => drop(self.facts.dropped.drain(..count.min(self.facts.dropped.len()))),
+            Change::Swept { staged, dropped } => {
+                self.facts.staged.drain(..staged.min(self.facts.staged.len()));
+                self.facts.dropped.drain(..dropped.min(self.facts.dropped.len()));
+            }
+            Change::Replace { count, info, token } => self.replace(count, info, token, memory),
+            Change::Cleaned(ref cleaning) => self.facts.cleaning = cleaning.clone(),
+        }
+    }
+
+    fn replace(&mut self, count: usize, info: SegmentInfo, token: u64, memory: &TailMemory) {
+        let first = self.segments.partition_point(|segment| segment.info.get().base < info.base);
+        let replaced: Vec<_> = self.segments.drain(first..(first + count).min(self.segments.len())).collect();
+        // The log start may have passed all that the replacement holds.
+        let is_kept = info.size > 0 && info.end > self.facts.start;
+        for (nth, segment) in replaced.iter().enumerate() {
+            if nth == 0 && is_kept { segment.retire() } else { self.drop_segment(segment) }
+        }
+        self.facts.staged.push((info.base, token));
+        if is_kept {
+            self.segments.insert(first, Segment::new(info, info.size, &[], true, memory.clone()));
         }
     }
 
@@ -171,5 +208,6 @@ impl LogState {
         self.facts.start = self.facts.start.min(end);
         self.facts.epochs.truncate(end);
         self.facts.producers.truncate(end);
+        self.facts.cleaning.truncate(end);
     }
 }

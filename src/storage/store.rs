@@ -95,6 +95,10 @@ impl Store {
         &self.data_dir
     }
 
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
     pub fn logs(&self) -> Vec<Rc<Log>> {
         self.logs.borrow().values().filter(|log| !log.is_deleted()).cloned().collect()
     }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::journal::Ticket;
 use super::segment::{Claim, Segment, SegmentInfo};
 use super::state::{Change, KeptPart};
-use super::{Log, StorageError, Store};
+use super::{Log, StorageError};
 use crate::runtime::align_down;
 
 impl Log {
@@ -40,6 +40,7 @@ impl Log {
         let _files = store.file_work.reserve(1).await;
         // No round may still be on its way to report an end that is about to go.
         store.barrier().await?;
+        store.sweep().await?;
         let cut = self.state.borrow().segment_for(offset).cloned();
         let (end, kept) = match cut {
             Some(segment) => self.part_before(&segment, offset).await?,
@@ -83,49 +84,5 @@ impl Log {
             ..segment.info.get()
         };
         Ok((end, Some(KeptPart { info, last_block })))
-    }
-}
-
-impl Store {
-    pub(super) fn sweep_later(&self, log: &Rc<Log>) {
-        self.to_sweep.borrow_mut().insert(log.id, log.clone());
-        self.request_maintenance();
-    }
-
-    /// Removes the files of dropped segments and deleted logs. The caller holds `file_work`.
-    pub(super) async fn sweep(&self) -> Result<(), StorageError> {
-        let due: Vec<_> = (self.to_sweep.borrow().values())
-            .map(|log| (log.clone(), log.is_deleted(), log.state.borrow().facts.dropped.clone()))
-            .collect();
-        if due.is_empty() {
-            return Ok(());
-        }
-        self.marked_barrier().await?;
-        for (log, deleted, dropped) in due {
-            if deleted {
-                self.disk.remove(&log.directory()).await?;
-                self.sync_directory(&self.data_dir).await?;
-                log.change(&Change::Removed);
-                self.logs.borrow_mut().remove(&log.id);
-            } else if !dropped.is_empty() {
-                for &base in &dropped {
-                    self.disk.remove(&log.file_path(base, "log")).await?;
-                    self.disk.remove(&log.file_path(base, "index")).await?;
-                }
-                self.sync_directory(&log.directory()).await?;
-                log.change(&Change::Swept { count: dropped.len() });
-            }
-            if deleted || (!log.is_deleted() && log.state.borrow().facts.dropped.is_empty()) {
-                self.to_sweep.borrow_mut().remove(&log.id);
-            }
-        }
-        Ok(())
-    }
-
-    /// Whether a sweep that is still to come would take away a file made now for `segment`.
-    pub(super) fn name_is_doomed(&self, log: &Log, segment: &Segment) -> bool {
-        let namesake = |other: &Rc<Log>| other.topic == log.topic && other.id.partition == log.id.partition;
-        log.state.borrow().facts.dropped.contains(&segment.info.get().base)
-            || self.to_sweep.borrow().values().any(|other| namesake(other) && other.is_deleted())
     }
 }
