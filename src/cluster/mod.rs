@@ -16,5 +16,6 @@ pub use error::{LogError, Refusal};
 pub use handle::ControllerHandle;
 pub use image::{Broker, Endpoint, Image, OFFSETS_TOPIC, PartitionInfo, Topic, is_internal_topic};
 pub use operations::{
-    ConfigChange, ConfigEdit, ConfigResource, Layout, NewPartitions, NewTopic, TopicRef, validate_topic_name,
+    ConfigChange, ConfigEdit, ConfigResource, Layout, MAX_PARTITIONS_PER_REQUEST, NewPartitions, NewTopic, TopicRef,
+    validate_topic_name,
 };

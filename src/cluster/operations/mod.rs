@@ -13,6 +13,7 @@ use uuid::Uuid;
 
 pub use self::configs::{ConfigChange, ConfigEdit, ConfigResource};
 pub use self::names::validate_topic_name;
+pub use self::placement::MAX_PARTITIONS_PER_REQUEST;
 pub use self::topics::{Layout, NewPartitions, NewTopic, TopicRef};
 use super::image::{Broker, Image, id_text};
 use super::records::Record;

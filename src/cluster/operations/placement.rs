@@ -5,7 +5,7 @@ use kafka_protocol::ResponseError::{InvalidReplicaAssignment, InvalidReplication
 use crate::cluster::{Image, PartitionInfo, Refusal};
 
 /// Kafka's limit too.
-const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
+pub const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
 /// Bounds the memory of an image, and the size of a snapshot.
 const MAX_PARTITIONS: usize = 200_000;
 
