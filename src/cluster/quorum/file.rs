@@ -162,11 +162,14 @@ impl LogFile {
         }
         let wanted = needed + RESERVE + GROWTH;
         match current.medium.allocate(wanted) {
-            Ok(()) => current.allocated = wanted,
-            Err(_) if urgency == Urgency::Essential && needed <= current.allocated => {}
-            Err(error) => return Err(LogError::io("extend", &self.path)(error)),
+            Ok(()) => {
+                current.allocated = wanted;
+                let synced = current.medium.sync().map_err(LogError::io("sync", &self.path));
+                self.remember_failure(synced)
+            }
+            Err(_) if urgency == Urgency::Essential && needed <= current.allocated => Ok(()),
+            Err(error) => Err(LogError::io("extend", &self.path)(error)),
         }
-        Ok(())
     }
 
     /// Returns once the frame is synced.

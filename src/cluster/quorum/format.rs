@@ -3,7 +3,8 @@
 //! A frame starts on a block boundary, so no write touches a block that holds something needed. It is written only
 //! once the frame before it is synced, and after its own sync an empty frame, the *mark*, is put where the next will
 //! go. So whatever lies before a valid frame or mark was once on disk whole, and a fault in it is damage; a fault
-//! with nothing valid after it is a write that a crash cut short.
+//! with nothing valid after it is a write that a crash cut short. Space is allocated and synced before it is written,
+//! so no crash makes the file end early: that is damage too.
 
 use std::ops::Range;
 
@@ -65,12 +66,14 @@ impl Salt {
         self.frame(offset, &[])
     }
 
-    fn payload_at(self, file: &[u8], offset: usize) -> Option<Range<usize>> {
+    fn claimed_payload(self, file: &[u8], offset: usize) -> Option<Range<usize>> {
         let start = offset + FRAME_HEADER;
-        if file.get(offset..start)?[..8] != self.0 {
-            return None;
-        }
-        let payload = start..start + u32_at(file, offset + 12)? as usize;
+        let length = u32_at(file, offset + 12)? as usize;
+        file[offset..].starts_with(&self.0).then_some(start..start + length)
+    }
+
+    fn payload_at(self, file: &[u8], offset: usize) -> Option<Range<usize>> {
+        let payload = self.claimed_payload(file, offset)?;
         (checksum(offset, file.get(payload.clone())?) == u32_at(file, offset + 8)?).then_some(payload)
     }
 }
@@ -105,7 +108,9 @@ pub fn parse(file: &[u8]) -> Result<Contents, Fault> {
     }
     // The first frame is synced before the file gets its name, so it cannot be torn.
     let mut later_blocks = (end + BLOCK..file.len()).step_by(BLOCK);
-    if frames.is_empty() || later_blocks.any(|offset| salt.payload_at(file, offset).is_some()) {
+    let cut_short =
+        file.len() < end + BLOCK || salt.claimed_payload(file, end).is_some_and(|claim| claim.end > file.len());
+    if frames.is_empty() || cut_short || later_blocks.any(|offset| salt.payload_at(file, offset).is_some()) {
         return Err(Fault::Damaged { offset: end });
     }
     let mut last_block = file.iter().skip(end).take(BLOCK);
@@ -133,18 +138,23 @@ mod tests {
     }
 
     #[test]
-    fn a_file_cut_at_any_byte_keeps_the_frames_before_the_cut() {
-        let (file, payloads) = sample();
-        let mut zeroed = file.clone();
-        for cut in (0..file.len()).rev() {
-            zeroed[cut] = 0;
-            let whole: Vec<_> = payloads.iter().filter(|payload| payload.end <= cut).cloned().collect();
-            for bytes in [&file[..cut], &zeroed[..]] {
-                match parse(bytes) {
-                    Ok(contents) => assert!(!whole.is_empty() && contents.frames == whole, "cut at {cut}"),
-                    Err(fault) => assert!(whole.is_empty(), "cut at {cut}: {fault:?}"),
-                }
+    fn writes_that_stop_at_any_byte_leave_the_frames_before_it() {
+        let (mut file, payloads) = sample();
+        for stop in (0..file.len()).rev() {
+            file[stop] = 0;
+            let whole: Vec<_> = payloads.iter().filter(|payload| payload.end <= stop).cloned().collect();
+            match parse(&file) {
+                Ok(contents) => assert!(!whole.is_empty() && contents.frames == whole, "stop at {stop}"),
+                Err(fault) => assert!(whole.is_empty(), "stop at {stop}: {fault:?}"),
             }
+        }
+    }
+
+    #[test]
+    fn a_file_truncated_at_any_byte_is_damaged() {
+        let (file, _) = sample();
+        for cut in 0..file.len() {
+            assert!(matches!(parse(&file[..cut]), Err(Fault::Damaged { .. })), "cut at {cut}");
         }
     }
 
@@ -153,12 +163,17 @@ mod tests {
         let (mut file, payloads) = sample();
         let frames = payloads.iter().map(|payload| payload.start - FRAME_HEADER..payload.end);
         let needed: Vec<_> = frames.chain(std::iter::once(0..HEADER_FIELDS + 4)).collect();
+        let mark = file.len() - BLOCK;
         for byte in 0..file.len() {
             let bits = if byte % BLOCK < 100 { 0..8 } else { byte % 8..byte % 8 + 1 };
             for bit in bits {
                 file[byte] ^= 1 << bit;
                 let expected = match needed.iter().find(|range| range.contains(&byte)) {
                     Some(range) => Err(Fault::Damaged { offset: range.start }),
+                    // A mark that claims more than the file has looks like a frame that was cut off.
+                    None if mark + u32_at(&file, mark + 12).unwrap() as usize >= file.len() => {
+                        Err(Fault::Damaged { offset: mark })
+                    }
                     None => Ok(payloads.clone()),
                 };
                 assert_eq!(parse(&file).map(|contents| contents.frames), expected, "bit {bit} of byte {byte}");

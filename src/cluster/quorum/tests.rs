@@ -84,7 +84,7 @@ fn a_torn_end_is_dropped_and_the_log_goes_on() {
     let bytes = fs::read(&path).unwrap();
     let end = find(&bytes, "torn") + 4;
     for cut in end / BLOCK * BLOCK..end {
-        fs::write(&path, &bytes[..cut]).unwrap();
+        fs::write(&path, [&bytes[..cut], &vec![0; bytes.len() - cut]].concat()).unwrap();
         let (mut quorum, committed) = open(&directory);
         assert_eq!(committed, ["kept"], "cut at {cut}");
         commit(&mut quorum, "next", Urgency::Ordinary).unwrap();
