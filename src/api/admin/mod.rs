@@ -1,6 +1,45 @@
-//! Requests of the admin kind.
+//! Requests about the cluster, its topics and their settings.
 
+mod alter_configs;
+mod authorized;
+mod auto_create;
+mod batch;
+mod create_partitions;
+mod create_topics;
+mod delete_records;
+mod delete_topics;
+mod describe_acls;
+mod describe_cluster;
+mod describe_configs;
+mod describe_log_dirs;
+mod describe_topic_partitions;
+mod incremental_alter_configs;
+mod list_partition_reassignments;
+mod metadata;
+mod resource;
+mod wire;
+
+use kafka_protocol::messages::{
+    AlterConfigsRequest, CreatePartitionsRequest, CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest,
+    DescribeAclsRequest, DescribeClusterRequest, DescribeConfigsRequest, DescribeLogDirsRequest,
+    DescribeTopicPartitionsRequest, IncrementalAlterConfigsRequest, ListPartitionReassignmentsRequest, MetadataRequest,
+};
+
+pub use self::auto_create::ensure_offsets_topic;
 use super::handler::{Route, route};
 
-/// One `route::<SomeRequest>()` for each handler.
-pub const ROUTES: &[Route] = &[];
+pub const ROUTES: &[Route] = &[
+    route::<AlterConfigsRequest>(),
+    route::<CreatePartitionsRequest>(),
+    route::<CreateTopicsRequest>(),
+    route::<DeleteRecordsRequest>(),
+    route::<DeleteTopicsRequest>(),
+    route::<DescribeAclsRequest>(),
+    route::<DescribeClusterRequest>(),
+    route::<DescribeConfigsRequest>(),
+    route::<DescribeLogDirsRequest>(),
+    route::<DescribeTopicPartitionsRequest>(),
+    route::<IncrementalAlterConfigsRequest>(),
+    route::<ListPartitionReassignmentsRequest>(),
+    route::<MetadataRequest>(),
+];
