@@ -1,0 +1,118 @@
+import pytest
+from harness import ErrorCode, encode_batch
+
+TOPIC, BROKER, GROUP = 2, 4, 32
+SET, DELETE, APPEND, SUBTRACT = range(4)
+ON_TOPIC, ON_BROKER, ON_ALL_BROKERS, IN_FILE, DEFAULT = range(1, 6)
+
+
+def resource(kind, name, *changes):
+    configs = [{"name": key, "config_operation": operation, "value": value} for key, operation, value in changes]
+    return {"resource_type": kind, "resource_name": name, "configs": configs}
+
+
+def alter(raw, kind, name, *changes, api="incremental_alter_configs", version=1, **fields):
+    (result,) = raw.ask(api, version, resources=[resource(kind, name, *changes)], **fields).responses
+    assert (result.resource_type, result.resource_name) == (kind, name)
+    assert bool(result.error_message) == (result.error_code != ErrorCode.none)
+    return result.error_code
+
+
+def settings(raw, kind, name):
+    (result,) = raw.ask("describe_configs", 4, resources=[resource(kind, name)]).results
+    assert result.error_code == ErrorCode.none
+    return {config.name: (config.value, config.config_source) for config in result.configs}
+
+
+def overrides(raw, topic):
+    return {name: value for name, (value, source) in settings(raw, TOPIC, topic.name).items() if source == ON_TOPIC}
+
+
+@pytest.mark.parametrize("version", range(3))
+def test_alter_configs_replaces_all_overrides(raw, version):
+    topic = raw.create_topic({"retention.ms": 123456})
+    request = {"api": "alter_configs", "version": version}
+    assert alter(raw, TOPIC, topic.name, ("segment.ms", SET, "7"), validate_only=True, **request) == ErrorCode.none
+    assert alter(raw, TOPIC, topic.name, ("segment.ms", SET, None), **request) == ErrorCode.invalid_request
+    assert alter(raw, TOPIC, topic.name, *[("segment.ms", SET, "7")] * 2, **request) == ErrorCode.invalid_request
+    assert overrides(raw, topic) == {"retention.ms": "123456"}
+    assert alter(raw, TOPIC, topic.name, ("segment.ms", SET, "654321"), **request) == ErrorCode.none
+    assert overrides(raw, topic) == {"segment.ms": "654321"}
+
+
+@pytest.mark.parametrize("version", range(2))
+def test_incremental_changes_leave_the_rest_alone(raw, version):
+    topic = raw.create_topic({"retention.ms": 123456})
+    for change, expected in [
+        (("cleanup.policy", APPEND, "compact"), {"retention.ms": "123456", "cleanup.policy": "delete,compact"}),
+        (("cleanup.policy", SUBTRACT, "delete"), {"retention.ms": "123456", "cleanup.policy": "compact"}),
+        (("retention.ms", DELETE, None), {"cleanup.policy": "compact"}),
+        (("cleanup.policy", SET, "delete"), {"cleanup.policy": "delete"}),
+    ]:
+        assert alter(raw, TOPIC, topic.name, change, version=version) == ErrorCode.none
+        assert overrides(raw, topic) == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
+        (("segment.ms", SET, "soon"), ErrorCode.invalid_config),
+        (("segment.ms", APPEND, "5"), ErrorCode.invalid_config),
+        (("x" * 32000, SET, "5"), ErrorCode.invalid_config),
+        (("segment.ms", SET, None), ErrorCode.invalid_request),
+        (("segment.ms", 9, "5"), ErrorCode.invalid_request),
+        (("retention.ms", DELETE, None), ErrorCode.invalid_request),
+    ],
+)
+def test_a_bad_change_takes_the_good_one_with_it(raw, change, code):
+    topic = raw.create_topic()
+    assert alter(raw, TOPIC, topic.name, ("retention.ms", SET, "123456"), change, version=0) == code
+    assert overrides(raw, topic) == {}
+
+
+def test_resources_fail_one_by_one(raw):
+    once, twice = raw.create_topic(), raw.create_topic()
+    asked = [
+        (TOPIC, twice.name),
+        (TOPIC, "missing"),
+        (TOPIC, once.name),
+        (TOPIC, twice.name),
+        (BROKER, "2"),
+        (GROUP, "g"),
+    ]
+    resources = [resource(kind, name, ("retention.ms", SET, "123456")) for kind, name in asked]
+    results = raw.ask("incremental_alter_configs", 1, resources=resources).responses
+    assert [(result.resource_name, result.error_code) for result in results] == [
+        (twice.name, ErrorCode.invalid_request),
+        ("missing", ErrorCode.unknown_topic_or_partition),
+        (once.name, ErrorCode.none),
+        ("2", ErrorCode.invalid_request),
+        ("g", ErrorCode.invalid_request),
+    ]
+    assert (overrides(raw, once), overrides(raw, twice)) == ({"retention.ms": "123456"}, {})
+
+
+def test_broker_defaults_take_effect_at_once_and_survive_a_crash(make_broker):
+    broker, batch = make_broker({"message.max.bytes": 3000}).start(), encode_batch([b"x" * 1500])
+    with broker.connect() as raw:
+        topic = raw.create_topic(partitions=2)
+        assert settings(raw, TOPIC, topic.name)["max.message.bytes"] == ("3000", IN_FILE)
+        assert alter(raw, BROKER, "", ("message.max.bytes", SET, "1000")) == ErrorCode.none
+        assert {raw.produce(topic, batch, partition).error_code for partition in (0, 1)} == {
+            ErrorCode.message_too_large
+        }
+        assert alter(raw, BROKER, "1", ("message.max.bytes", SET, "2000")) == ErrorCode.none
+        assert raw.produce(topic, batch).error_code == ErrorCode.none
+        assert alter(raw, BROKER, "1", ("node.id", SET, "2")) != ErrorCode.none
+    with broker.restart(crash=True).connect() as raw:
+        assert settings(raw, BROKER, "") == {"message.max.bytes": ("1000", ON_ALL_BROKERS)}
+        assert settings(raw, BROKER, "1")["message.max.bytes"] == ("2000", ON_BROKER)
+        assert alter(raw, BROKER, "1", ("message.max.bytes", DELETE, None)) == ErrorCode.none
+        assert settings(raw, TOPIC, topic.name)["max.message.bytes"] == ("1000", ON_ALL_BROKERS)
+
+
+def test_a_resource_asked_for_many_times_is_described_once(raw):
+    (result,) = raw.ask(
+        "describe_configs", 4, resources=[resource(BROKER, "1")] * 5000, include_documentation=True
+    ).results
+    assert all(config.documentation for config in result.configs)
