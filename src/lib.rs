@@ -3,6 +3,7 @@
 
 mod api;
 mod broker;
+mod cleaner;
 mod cli;
 #[doc(hidden)]
 pub mod client;

@@ -1,9 +1,12 @@
 //! A data shard's view of the broker: its own partitions and groups, the metadata, and the way to the other shards.
 
+mod cleaning;
+
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use crate::cleaner::Cleaners;
 use crate::cluster::{ControllerHandle, Image, Topic};
 use crate::config::BrokerConfig;
 use crate::group::GroupService;
@@ -22,6 +25,7 @@ pub struct Node {
     pub controller: ControllerHandle,
     /// One for each data shard.
     pub mailboxes: Arc<[Mailbox]>,
+    pub cleaners: Cleaners,
 }
 
 impl Node {

@@ -1,5 +1,6 @@
 //! Starting and stopping the broker.
 
+mod cleaners;
 mod listeners;
 mod resources;
 
@@ -33,12 +34,13 @@ impl Server {
         // What can fail without the data comes first, so that a refused start leaves nothing behind.
         let listeners = Listeners::bind(&config)?;
         let mailboxes = start_shards(&config, &resources)?;
+        let cleaners = cleaners::start(&resources.cleaner_cpus, &resources.shard_cpus)?;
         let mut directories = config.log_dirs.clone();
         directories.extend(Some(config.metadata_log_dir.clone()).filter(|dir| !config.log_dirs.contains(dir)));
         let locks = DataDirectories::claim(&directories)?;
         let (controller, image) = Controller::start(config.clone())?;
         locks.adopt(image.cluster_id())?;
-        let node = Node { config, controller, mailboxes };
+        let node = Node { config, controller, mailboxes, cleaners };
         recover(&node, resources.clone(), &image)?;
         let publisher = node.clone();
         node.controller.on_change(Box::new(move |image| {

@@ -10,11 +10,16 @@ const USEFUL_BYTES_PER_SHARD: u64 = 1 << 30;
 const FIXED_FILES: u64 = 24;
 /// For a shard's rings, eventfds, idle pipes, journals and files in passing use.
 const FILES_PER_SHARD: u64 = 32;
+/// For a cleaner's rings, eventfds and the segments that it has open.
+const FILES_PER_CLEANER: u64 = 12;
+/// With no more cores than this, the data shards cannot spare one.
+const SHARED_CORES: usize = 4;
 
 #[derive(Clone, Debug)]
 pub struct Resources {
     /// One for each shard; `None` leaves it unpinned.
     pub shard_cpus: Vec<Option<usize>>,
+    pub cleaner_cpus: Vec<Option<usize>>,
     pub store_limits: Limits,
     /// These three are for each shard.
     pub request_bytes: usize,
@@ -25,17 +30,19 @@ pub struct Resources {
 
 impl Resources {
     pub fn plan(config: &BrokerConfig, open_files: u64) -> Self {
-        let shard_cpus = shard_cpus(config);
+        let (shard_cpus, cleaner_cpus) = place(config, &allowed_cpus(), usable_cores());
         let (shards, directories) = (shard_cpus.len() as u64, config.log_dirs.len() as u64);
         let default_memory = || (memory_available() / 4).min(shards * USEFUL_BYTES_PER_SHARD);
         let memory = config.memory_limit_bytes.unwrap_or_else(default_memory) / shards;
-        let files = open_files.saturating_sub(FIXED_FILES + shards * FILES_PER_SHARD).max(16);
+        let cleaner_files = cleaner_cpus.len() as u64 * FILES_PER_CLEANER;
+        let files = open_files.saturating_sub(FIXED_FILES + shards * FILES_PER_SHARD + cleaner_files).max(16);
         let segment_files = (files / 4 / shards / directories).min(4096) as usize;
         // Each may come with a pipe, which is two more.
         let spliced_files = (files / 24 / shards).min(1024) as usize;
         let storage_files = shards as usize * (segment_files * directories as usize + 3 * spliced_files);
         Self {
             shard_cpus,
+            cleaner_cpus,
             store_limits: Limits::new(memory * 5 / 8 / directories, segment_files, config.producer_id_expiration_ms),
             request_bytes: (memory * 3 / 16) as usize,
             response_bytes: (memory * 3 / 16) as usize,
@@ -45,9 +52,30 @@ impl Resources {
     }
 }
 
-fn shard_cpus(config: &BrokerConfig) -> Vec<Option<usize>> {
-    let cpus = config.shard_cpus.clone().unwrap_or_else(allowed_cpus);
-    let count = config.shard_count.unwrap_or_else(|| config.shard_cpus.as_ref().map_or_else(usable_cores, Vec::len));
+/// The CPUs of the data shards, and of the cleaner shards.
+fn place(config: &BrokerConfig, allowed: &[usize], cores: usize) -> (Vec<Option<usize>>, Vec<Option<usize>>) {
+    let compacts = config.cleaner.enable && config.cleaner.threads > 0;
+    let cleaners = if compacts { config.cleaner.threads } else { 1 };
+    let set_aside = match &config.cleaner_cpus {
+        Some(cpus) => cpus.clone(),
+        None if compacts && cores > SHARED_CORES => {
+            allowed.iter().rev().take(cleaners.min(cores / SHARED_CORES)).copied().collect()
+        }
+        None => Vec::new(),
+    };
+    // The cleaner's CPUs come last, so the data shards take them only if shard.count asks for that many.
+    let (taken, others): (Vec<usize>, Vec<usize>) = allowed.iter().partition(|cpu| set_aside.contains(cpu));
+    let default_count = config.shard_cpus.as_ref().map_or(cores.saturating_sub(taken.len()).max(1), Vec::len);
+    let cpus = config.shard_cpus.clone().unwrap_or_else(|| [others, taken].concat());
+    let shard_cpus = pin_shards(cpus, config.shard_count.unwrap_or(default_count));
+    let mut cleaner_cpus: Vec<_> = set_aside.into_iter().map(Some).collect();
+    if config.cleaner_cpus.is_none() {
+        cleaner_cpus.retain(|cpu| !shard_cpus.contains(cpu) && !shard_cpus.contains(&None));
+    }
+    (shard_cpus, cleaner_cpus.into_iter().cycle().chain(std::iter::repeat(None)).take(cleaners).collect())
+}
+
+fn pin_shards(cpus: Vec<usize>, count: usize) -> Vec<Option<usize>> {
     if count > cpus.len() {
         tracing::warn!("shard.count is {count}, and there are {} CPUs to pin to: no shard is pinned", cpus.len());
         return vec![None; count];

@@ -1,0 +1,7 @@
+//! The cleaner shards: compacting sealed segments, away from the shards that serve clients.
+
+mod shards;
+mod status;
+
+pub use shards::{CleanerShard, Cleaners};
+pub use status::{CompactionError, CompactionStatus, Progress};

@@ -1,0 +1,46 @@
+//! Starting the cleaner shards, where they take the least from the data shards.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use futures::executor::block_on;
+
+use crate::cleaner::{CleanerShard, Cleaners};
+use crate::runtime::{Helper, Mailbox, ShardOptions, SystemClock, UringDisk, spawn_shard};
+
+/// One cleaner shard for each of `cpus`. One that has no CPU of its own gives way to all other work.
+pub fn start(cpus: &[Option<usize>], shard_cpus: &[Option<usize>]) -> anyhow::Result<Cleaners> {
+    let start = |(index, &cpu): (usize, &Option<usize>)| {
+        let mailbox = Mailbox::new().context("cannot make a cleaner's mailbox")?;
+        let files = Helper::start(&format!("cleaner-files-{index}")).context("cannot start a thread")?;
+        let options = ShardOptions { name: format!("cleaner-{index}"), cpu, spin: Duration::ZERO };
+        spawn_shard(options, mailbox.clone(), std::future::pending::<()>)?;
+        let shares_cpu = cpu.is_none() || shard_cpus.contains(&cpu);
+        block_on(mailbox.call(async move || {
+            if shares_cpu {
+                lower_priority();
+            }
+            CleanerShard::install(Rc::new(UringDisk::new(files, 0)), Rc::new(SystemClock));
+        }));
+        Ok(mailbox)
+    };
+    cpus.iter().enumerate().map(start).collect::<anyhow::Result<_>>().map(Cleaners::new)
+}
+
+/// Gives the calling thread, and the kernel workers that it starts later, the last claim on CPU and disk.
+fn lower_priority() {
+    const IOPRIO_WHO_THREAD: libc::c_int = 1;
+    /// The last level of the best-effort class. Under the idle class a busy disk would fill up uncompacted.
+    const LOWEST_BEST_EFFORT: libc::c_int = 2 << 13 | 7;
+    // SAFETY: all zeros is a valid `sched_param`, which outlives its call. The other arguments are numbers, and 0
+    // names the calling thread.
+    let results = unsafe {
+        // Unlike a high nice value, this policy lets a waking data shard preempt the cleaner at once.
+        let cpu = libc::sched_setscheduler(0, libc::SCHED_IDLE, &std::mem::zeroed());
+        [cpu.into(), libc::syscall(libc::SYS_ioprio_set, IOPRIO_WHO_THREAD, 0, LOWEST_BEST_EFFORT)]
+    };
+    if results.contains(&-1) {
+        tracing::warn!("cannot lower the cleaner's priority: {}", std::io::Error::last_os_error());
+    }
+}
