@@ -12,9 +12,9 @@ mod replay;
 mod tests;
 
 pub use controller::Controller;
-pub use error::{LogError, Refusal};
+pub use error::Refusal;
 pub use handle::ControllerHandle;
-pub use image::{Broker, Endpoint, Image, OFFSETS_TOPIC, PartitionInfo, Topic, is_internal_topic};
+pub use image::{Image, OFFSETS_TOPIC, PartitionInfo, Topic, is_internal_topic};
 pub use operations::{
     ConfigChange, ConfigEdit, ConfigResource, Layout, MAX_PARTITIONS_PER_REQUEST, NewPartitions, NewTopic, TopicRef,
     validate_topic_name,
