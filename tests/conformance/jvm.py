@@ -1,0 +1,26 @@
+"""Commands for what `run` has fetched and built."""
+
+import os
+import subprocess
+from pathlib import Path
+
+BUILD = Path(os.environ["CONFORMANCE_BUILD"])
+# These programs live for seconds, so a quick start matters more than peak speed.
+JAVA = [
+    "java",
+    "-Xmx256m",
+    "-XX:TieredStopAtLevel=1",
+    "-XX:+UseSerialGC",
+    "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+    "-cp",
+    f"{os.environ['KAFKA_HOME']}/libs/*:{BUILD}",
+]
+
+
+def tool(broker, name, *arguments, stdin=""):
+    """The output of one of Kafka's tools. Some report a failure and still exit with 0, so that is checked too."""
+    main = f"org.apache.kafka.tools.{name}"
+    command = [*JAVA, main, "--bootstrap-server", broker.address, *map(str, arguments)]
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=90, check=False)
+    assert done.returncode == 0 and "Exception" not in done.stdout + done.stderr, done.stdout + done.stderr
+    return done.stdout
