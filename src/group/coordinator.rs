@@ -70,7 +70,8 @@ impl Groups {
     }
 
     /// Offsets of deleted topics go at once. Members learn of other changes from their next heartbeat.
-    pub fn set_topics(&mut self, topics: Arc<dyn Topics>) {
+    pub fn set_metadata(&mut self, topics: Arc<dyn Topics>, max_batch_bytes: usize) {
+        self.env.max_batch_bytes = max_batch_bytes;
         self.env.topics = Arc::clone(&topics);
         self.env.topics_version += 1;
         let is_gone = |name: &Name, id: &mut Uuid| topics.find(name).is_none_or(|topic| topic.id != *id);
@@ -78,11 +79,6 @@ impl Groups {
         if !gone.is_empty() {
             self.delete_offsets_if(|topic, _| gone.contains_key(topic));
         }
-    }
-
-    pub fn set_limits(&mut self, config: GroupConfig, max_batch_bytes: usize) {
-        self.env.config = config;
-        self.env.max_batch_bytes = max_batch_bytes;
     }
 
     fn delete_offsets_if(&mut self, doomed: impl Fn(&str, &Committed) -> bool) {

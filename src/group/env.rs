@@ -50,6 +50,8 @@ pub struct Output {
     /// Each must be stored whole or not at all.
     pub batches: Vec<Vec<Record>>,
     pub replies: Vec<(Ticket, Reply)>,
+    /// The size of the last batch.
+    open_bytes: usize,
 }
 
 pub struct Env {
@@ -68,6 +70,7 @@ pub struct Env {
 impl Env {
     /// Stores a record together with the others of this step.
     pub fn write(&mut self, record: Record) {
+        self.output.open_bytes += record.size();
         match self.output.batches.last_mut() {
             Some(batch) => batch.push(record),
             None => self.output.batches.push(vec![record]),
@@ -76,9 +79,10 @@ impl Env {
 
     /// Says that the records so far make sense without those that follow.
     pub fn may_split_batch(&mut self) {
-        // Consumers of the topic, and followers, fetch a batch whole.
-        const RECORDS_PER_BATCH: usize = 500;
-        if self.output.batches.last().is_some_and(|batch| batch.len() >= RECORDS_PER_BATCH) {
+        // Readers of the topic fetch a batch whole, and none may outgrow a segment.
+        const ENOUGH_BYTES: usize = 64 << 10;
+        if self.output.open_bytes >= ENOUGH_BYTES {
+            self.output.open_bytes = 0;
             self.output.batches.push(Vec::new());
         }
     }

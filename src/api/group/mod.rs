@@ -1,6 +1,42 @@
-//! Requests of the group kind.
+//! Requests about groups and their offsets.
+
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
+mod coordinator;
+mod delete_groups;
+mod describe_groups;
+mod find_coordinator;
+mod heartbeat;
+mod join_group;
+mod leave_group;
+mod list_groups;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
+mod sync_group;
+
+use kafka_protocol::messages::*;
 
 use super::handler::{Route, route};
 
-/// One `route::<SomeRequest>()` for each handler.
-pub const ROUTES: &[Route] = &[];
+pub const ROUTES: &[Route] = &[
+    route::<OffsetCommitRequest>(),
+    route::<OffsetFetchRequest>(),
+    route::<FindCoordinatorRequest>(),
+    route::<JoinGroupRequest>(),
+    route::<HeartbeatRequest>(),
+    route::<LeaveGroupRequest>(),
+    route::<SyncGroupRequest>(),
+    route::<DescribeGroupsRequest>(),
+    route::<ListGroupsRequest>(),
+    route::<DeleteGroupsRequest>(),
+    route::<OffsetDeleteRequest>(),
+    route::<ConsumerGroupHeartbeatRequest>(),
+    route::<ConsumerGroupDescribeRequest>(),
+];
+
+/// What a client may do to a group, as a bit for each ACL operation. With no authorizer, that is everything.
+fn authorized_operations(asked: bool) -> i32 {
+    let (read, delete, describe, describe_configs, alter_configs) = (1 << 3, 1 << 6, 1 << 8, 1 << 10, 1 << 11);
+    if asked { read | delete | describe | describe_configs | alter_configs } else { i32::MIN }
+}

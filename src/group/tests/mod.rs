@@ -102,7 +102,7 @@ impl Rig {
 
     fn announce_topics(&mut self) {
         let topics = Arc::new(self.topics.clone());
-        self.step(|groups| groups.set_topics(topics));
+        self.step(|groups| groups.set_metadata(topics, MAX_BATCH_BYTES));
     }
 
     fn step<T>(&mut self, input: impl FnOnce(&mut Groups) -> T) -> T {

@@ -252,7 +252,7 @@ impl World {
         }
         let topics = Arc::new(self.topics.clone());
         self.step(|groups| {
-            groups.set_topics(topics);
+            groups.set_metadata(topics, MAX_BATCH_BYTES);
             None
         });
     }

@@ -1,0 +1,66 @@
+use std::ops::RangeInclusive;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::find_coordinator_response::Coordinator;
+use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
+use kafka_protocol::protocol::StrBytes;
+
+use crate::api::admin::ensure_offsets_topic;
+use crate::api::handler::{Context, Handler};
+use crate::cluster::{Image, OFFSETS_TOPIC};
+use crate::group::partition_for;
+
+const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
+const SHARE: i8 = 2;
+
+impl Handler for FindCoordinatorRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=6;
+
+    async fn handle(self, cx: &Context) -> FindCoordinatorResponse {
+        // Not a retriable error, or a client would wait for ever for what is not coming.
+        let unserved = |what: &'static str| {
+            cx.client.complain(format_args!("{what}"));
+            Some(refusal(ResponseError::InvalidRequest, what))
+        };
+        let refused = match self.key_type {
+            GROUP => ensure_offsets_topic(cx).await.err().map(|cause| {
+                refusal(ResponseError::CoordinatorNotAvailable, format!("Cannot create {OFFSETS_TOPIC}: {cause}"))
+            }),
+            TRANSACTION => unserved("This broker does not support transactions: unset transactional.id."),
+            SHARE => unserved("This broker does not support share groups."),
+            _ => unserved("The type of coordinator is unknown."),
+        };
+        let image = cx.image();
+        let find = |key: &str| {
+            let found = refused.clone().or_else(|| coordinator_of(key, &image, cx.listener()));
+            found.unwrap_or_else(|| {
+                refusal(ResponseError::CoordinatorNotAvailable, "The group's partition has no leader.")
+            })
+        };
+        if cx.version >= 4 {
+            let coordinators = self.coordinator_keys.into_iter().map(|key| find(&key).with_key(key));
+            return FindCoordinatorResponse::default().with_coordinators(coordinators.collect());
+        }
+        let found = find(&self.key);
+        FindCoordinatorResponse::default()
+            .with_error_code(found.error_code)
+            .with_error_message(found.error_message)
+            .with_node_id(found.node_id)
+            .with_host(found.host)
+            .with_port(found.port)
+    }
+}
+
+fn coordinator_of(group_id: &str, image: &Image, listener: &str) -> Option<Coordinator> {
+    let partitions = &image.topic(OFFSETS_TOPIC)?.partitions;
+    let leader = partitions.get(partition_for(group_id, partitions.len() as i32) as usize)?.leader;
+    let endpoint = image.broker(leader)?.endpoint(listener)?;
+    let found = Coordinator::default().with_node_id(BrokerId(leader)).with_error_message(None);
+    Some(found.with_host(endpoint.host.clone().into()).with_port(endpoint.port.into()))
+}
+
+fn refusal(error: ResponseError, message: impl Into<StrBytes>) -> Coordinator {
+    let nowhere = Coordinator::default().with_node_id(BrokerId(-1)).with_port(-1);
+    nowhere.with_error_code(error.code()).with_error_message(Some(message.into()))
+}
