@@ -69,6 +69,18 @@ def test_a_directory_of_apache_kafkas_is_refused_untouched(make_broker):
     assert contents(broker.data_dir) == before
 
 
+def test_a_newer_format_is_refused_untouched(make_broker):
+    broker = make_broker().start()
+    broker.stop()
+    identity = broker.data_dir / "corelane.properties"
+    identity.write_text(identity.read_text().replace("format.version=1", "format.version=99"))
+    before = contents(broker.data_dir)
+    status, output = broker.start_and_fail()
+    assert status in (1, 2)
+    assert "version is 99" in output
+    assert contents(broker.data_dir) == before
+
+
 def test_lost_and_found_is_ignored(make_broker):
     broker = make_broker()
     orphan = broker.data_dir / "lost+found" / "#1234"
