@@ -1,14 +1,13 @@
 """One client's nonsense gets an error or a closed connection. The others notice nothing."""
 
 import contextlib
-import gzip
 import random
 import socket
 import struct
 
 import pytest
 from harness import Broker, ErrorCode, encode_batch, wait_until
-from harness.batches import varint
+from harness.batches import zeros_in_zstd
 from harness.raw_client import fetch_fields, produce_fields
 
 MIB = 1 << 20
@@ -120,21 +119,12 @@ def test_an_invalid_batch_is_explained_and_the_connection_lives_on(raw, records)
     assert raw.append(topic, [b"first"]) == 0
 
 
-def bomb(mebibytes):
-    """Well-formed records of 1 MiB each, a thousand times smaller as gzip."""
-    zeros, members = gzip.compress(bytes(MIB + 1)), []
-    for offset in range(mebibytes):
-        fields = b"\0\0" + varint(offset) + varint(-1) + varint(MIB)
-        members += [gzip.compress(varint(len(fields) + MIB + 1) + fields), zeros]
-    return encode_batch([b""] * mebibytes, attributes=1, body=b"".join(members))
-
-
 def test_bombs_are_refused_in_little_memory(make_broker, cleanup):
     broker = make_broker(SETTINGS).start()
     offenders = [cleanup.enter_context(broker.connect()) for _ in range(4)]
     topic = offenders[0].create_topic()
-    assert offenders[0].produce(topic, bomb(2)).error_code == ErrorCode.none
-    before, large = broker.peak_memory(), bomb(900)
+    assert offenders[0].produce(topic, zeros_in_zstd(2)).error_code == ErrorCode.none
+    before, large = broker.peak_memory(), zeros_in_zstd(4000)
     for offender in offenders:
         offender.send("produce", 12, **produce_fields(topic, {0: large}))
     assert_serves_others(broker)

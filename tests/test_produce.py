@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 from harness import LATEST, ErrorCode, Record, Topic, clients, encode_batch, wait_until
-from harness.batches import CODECS, now_ms
+from harness.batches import CODECS, now_ms, zeros_in_zstd
 from harness.raw_client import produce_fields
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
@@ -125,7 +125,7 @@ def test_a_batch_is_otherwise_stored_as_it_was_compressed(raw):
 
 def test_a_batch_that_is_slow_to_check_keeps_its_place_in_line(raw):
     topic = raw.create_topic()
-    heavy, light = encode_batch([bytes(1 << 20)] * 24, gzip.compress, attributes=1), encode_batch([b"x"])
+    heavy, light = zeros_in_zstd(24), encode_batch([b"x"])
     for batch in (light, heavy, light, heavy, light):
         raw.send("produce", 12, **produce_fields(topic, {0: batch}))
     assert [raw.receive().responses[0].partition_responses[0].base_offset for _ in range(5)] == [0, 1, 25, 26, 50]

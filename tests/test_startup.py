@@ -112,7 +112,7 @@ def test_without_io_uring_it_says_what_to_change(make_broker, error):
     status, output = make_broker(wrapper=confinement.without_io_uring(error)).start_and_fail()
     assert status == 1
     assert "io_uring" in output
-    assert ("seccomp" if error == errno.EPERM else "kernel") in output
+    assert ("seccomp" if error == errno.EPERM else "CONFIG_IO_URING") in output
 
 
 def test_an_ordinary_user_with_the_default_locked_memory_can_run_it():

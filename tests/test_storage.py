@@ -2,6 +2,7 @@
 
 import errno
 import random
+import shutil
 
 import pytest
 from harness import (
@@ -209,7 +210,7 @@ def test_a_missing_log_dir_is_not_taken_for_empty_partitions(make_broker, tmp_pa
     status, output = broker.start_and_fail()
     assert status in (1, 2)
     assert "log.dirs" in output
-    unmounted.rmdir()
+    shutil.rmtree(unmounted)
     elsewhere.rename(unmounted)
     with broker.start().connect() as raw:
         assert [raw.read_values(raw.await_topic(topic), partition) for partition in range(4)] == [[b"acknowledged"]] * 4

@@ -81,6 +81,22 @@ def encode_batch(records, compress=bytes, **overrides):
     return batch._replace(**overrides).encode()
 
 
+def zeros_in_zstd(mebibytes):
+    """A well-formed batch of that many records, each 1 MiB of zeros in some 50 bytes of hand-made zstd."""
+
+    def block(kind, size, content, last=False):
+        return (size << 3 | kind << 1 | last).to_bytes(3, "little") + content
+
+    raw, repeated, size, largest_block = 0, 1, 1 << 20, 1 << 17
+    parts = [b"\x28\xb5\x2f\xfd\x00\x38"]  # The magic number, no options, and a window of one block.
+    for offset in range(mebibytes):
+        fields = b"\0\0" + varint(offset) + varint(-1) + varint(size)
+        start = varint(len(fields) + size + 1) + fields
+        value = block(repeated, largest_block, b"\0") * (size // largest_block)
+        parts += [block(raw, len(start), start), value, block(raw, 1, varint(0), last=offset == mebibytes - 1)]
+    return encode_batch([b""] * mebibytes, attributes=CODECS.index("zstd"), body=b"".join(parts))
+
+
 def decode_batches(data):
     """The whole batches in a fetched or stored run of them. Their CRCs are checked."""
     batches, rest = [], memoryview(data or b"")

@@ -131,5 +131,5 @@ class Broker:
         assert self.process.poll() is None, f"the broker exited while starting:\n{self.log()[-4000:]}"
         with contextlib.suppress(ConnectionError), self.connect() as client:
             listed = client.ask("metadata", 12, topics=[]).brokers
-            return self.settings["node.id"] in [broker.node_id for broker in listed]
+            return self.port in [broker.port for broker in listed]
         return False
