@@ -40,7 +40,12 @@ const NODE: &[Setting] = &[
         "",
         "HOST:PORT of the controllers. It may name only this node's controller listener.",
     ),
-    row("controller.listener.names", Kind::List, "", "Which of the listeners are for controllers and not for clients."),
+    row(
+        "controller.listener.names",
+        Kind::List,
+        "",
+        "Which of the listeners are for controllers and not for clients. A single node opens no port for them.",
+    ),
 ];
 
 const NETWORK: &[Setting] = &[
