@@ -23,14 +23,14 @@ def broker(tmp_path_factory):
         yield own.start()
 
 
-def assert_serves_others(broker):
+def assert_serves_others(broker, value=b"unaffected"):
     # Enough connections and partitions to pass through every shard.
     for _ in range(2):
         with broker.connect(timeout=20) as raw:
             topic = raw.create_topic(partitions=2)
             for partition in range(2):
-                raw.append(topic, [b"unaffected"], partition)
-                assert raw.read_values(topic, partition) == [b"unaffected"]
+                raw.append(topic, [value], partition)
+                assert raw.read_values(topic, partition) == [value]
 
 
 def framed(api_key, version, body, client_id=b"bad"):
@@ -134,10 +134,12 @@ def test_bombs_are_refused_in_little_memory(make_broker, cleanup):
     assert offenders[0].list_offset(topic).offset == 2
 
 
-def test_frames_that_never_arrive_hold_up_nobody(broker, cleanup):
-    for _ in range(2 * MEMORY_LIMIT // MAX_REQUEST):
-        cleanup.enter_context(broker.connect()).socket.sendall(struct.pack(">ihh", MAX_REQUEST, PRODUCE, 12))
-    assert_serves_others(broker)
+@pytest.mark.parametrize("size", [10, 500_000], ids=["small requests", "large requests"])
+def test_frames_that_never_arrive_hold_up_nobody(broker, cleanup, size):
+    # The smaller ones would take whatever room the largest leave.
+    for announced in [MAX_REQUEST] * (MEMORY_LIMIT // MAX_REQUEST) + [400_000] * 50:
+        cleanup.enter_context(broker.connect()).socket.sendall(struct.pack(">ihh", announced, PRODUCE, 12))
+    assert_serves_others(broker, bytes(size))
 
 
 def test_stalled_and_idle_connections_are_closed_but_not_a_waiting_fetch(make_broker):
