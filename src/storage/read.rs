@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::index::Point;
-use super::segment::Segment;
+use super::index::{Index, Point};
+use super::segment::{Segment, SegmentInfo};
 use super::{Log, ReadError, StorageError};
 use crate::record::{Batch, BatchHeader, HEADER_LEN};
 use crate::runtime::{FileRegion, align_down, align_up};
@@ -178,7 +178,7 @@ impl Log {
             Some(position) => position,
             None => self.point_in(segment, |index| index.by_offset(offset)).await?.position,
         };
-        let mut walk = Walk { log: self, segment, window: Bytes::new(), window_at: from, position: from };
+        let mut walk = Walk::new(self, segment, from);
         loop {
             let (position, header) = walk.next().await?;
             if header.next_offset() > offset {
@@ -187,28 +187,23 @@ impl Log {
         }
     }
 
-    /// The same batch as `locate` finds, as an index point.
-    pub(super) async fn locate_exactly(
-        self: &Rc<Self>,
-        segment: &Rc<Segment>,
-        offset: i64,
-    ) -> Result<Point, StorageError> {
-        let Point { position, mut timestamp_before, .. } =
-            self.point_in(segment, |index| index.by_offset(offset)).await?;
-        let mut walk = Walk { log: self, segment, window: Bytes::new(), window_at: position, position };
-        loop {
-            let (position, header) = walk.next().await?;
-            if header.next_offset() > offset {
-                return Ok(Point { offset: header.base_offset, position, timestamp_before });
-            }
-            timestamp_before = timestamp_before.max(header.max_timestamp);
+    /// Describes the part of `segment` before the first batch that ends after `offset`, and gives that batch's offset.
+    pub(super) async fn part_before(self: &Rc<Self>, segment: &Rc<Segment>, offset: i64) -> Result<(SegmentInfo, i64), StorageError> {
+        let (cut, first_dropped) = self.locate(segment, offset).await?;
+        let from = self.point_in(segment, |index| index.by_offset(first_dropped.base_offset - 1)).await?;
+        let whole = segment.info.get();
+        let mut part = SegmentInfo { end: whole.base, size: from.position, max_timestamp: from.timestamp_before, ..whole };
+        let mut walk = Walk::new(self, segment, from.position);
+        while part.size < cut {
+            part.extend(&walk.next().await?.1);
         }
+        Ok((part, first_dropped.base_offset))
     }
 
     async fn point_in(
         self: &Rc<Self>,
         segment: &Rc<Segment>,
-        find: impl Fn(&super::index::Index) -> Option<Point>,
+        find: impl Fn(&Index) -> Option<Point>,
     ) -> Result<Point, StorageError> {
         loop {
             if let Some(point) = find(&segment.index.borrow()) {
@@ -271,7 +266,7 @@ impl Log {
     ) -> Result<Option<i64>, StorageError> {
         let by_time = self.point_in(segment, |index| index.by_time(timestamp)).await?.position;
         let position = by_time.max(segment.index.borrow().by_offset(from).map_or(0, |point| point.position));
-        let mut walk = Walk { log: self, segment, window: Bytes::new(), window_at: position, position };
+        let mut walk = Walk::new(self, segment, position);
         while walk.position < segment.size() {
             let (_, header) = walk.next().await?;
             if header.next_offset() > from && header.max_timestamp >= timestamp {
@@ -312,7 +307,11 @@ struct Walk<'a> {
     position: u64,
 }
 
-impl Walk<'_> {
+impl<'a> Walk<'a> {
+    fn new(log: &'a Log, segment: &'a Rc<Segment>, position: u64) -> Self {
+        Self { log, segment, window: Bytes::new(), window_at: position, position }
+    }
+
     async fn next(&mut self) -> Result<(u64, BatchHeader), StorageError> {
         let position = self.position;
         if position + HEADER_LEN as u64 > self.window_at + self.window.len() as u64 {

@@ -43,7 +43,7 @@ impl Log {
         store.sweep().await?;
         let cut = self.state.borrow().segment_for(offset).cloned();
         let (end, kept) = match cut {
-            Some(segment) => self.part_before(&segment, offset).await?,
+            Some(segment) => self.cut(&segment, offset).await?,
             None => (offset, None),
         };
         if self.is_deleted() {
@@ -62,27 +62,16 @@ impl Log {
     }
 
     /// The end of the log once cut at `offset`, and what then remains of `segment`.
-    async fn part_before(
-        self: &Rc<Self>,
-        segment: &Rc<Segment>,
-        offset: i64,
-    ) -> Result<(i64, Option<KeptPart>), StorageError> {
+    async fn cut(self: &Rc<Self>, segment: &Rc<Segment>, offset: i64) -> Result<(i64, Option<KeptPart>), StorageError> {
         let store = self.store();
-        let cut = self.locate_exactly(segment, offset).await?;
-        let end = offset.min(cut.offset);
-        if cut.position == 0 || end <= self.start() {
+        let (part, first_dropped) = self.part_before(segment, offset).await?;
+        let end = offset.min(first_dropped);
+        if part.size == 0 || part.end <= self.start() {
             return Ok((end, None));
         }
         store.flush_and_sync(self, segment).await?;
-        let last_block = self.read_range(segment, align_down(cut.position)..cut.position).await?.to_vec();
-        let info = SegmentInfo {
-            end,
-            size: cut.position,
-            max_timestamp: cut.timestamp_before,
-            generation: store.journal.next_sequence(),
-            sealed: false,
-            ..segment.info.get()
-        };
+        let last_block = self.read_range(segment, align_down(part.size)..part.size).await?.to_vec();
+        let info = SegmentInfo { generation: store.journal.next_sequence(), sealed: false, ..part };
         Ok((end, Some(KeptPart { info, last_block })))
     }
 }

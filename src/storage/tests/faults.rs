@@ -1,0 +1,182 @@
+//! Damage, failed syncs and full disks.
+
+use std::path::{Path, PathBuf};
+
+use super::{Machine, append, log_id, read_all, read_once};
+use crate::runtime::{BLOCK, Disk};
+use crate::storage::simulation::Crash;
+use crate::storage::{ReadError, StorageError, Urgency};
+
+fn files_named(machine: &Machine, ending: &str) -> Vec<PathBuf> {
+    machine
+        .disk
+        .files()
+        .into_iter()
+        .map(|(path, _)| path)
+        .filter(|path| path.to_str().unwrap().ends_with(ending))
+        .collect()
+}
+
+/// The journal file that holds `bytes`, and where.
+fn find_in_journal(machine: &Machine, bytes: &[u8]) -> (PathBuf, u64) {
+    let place = |path: PathBuf| {
+        let position = machine.disk.contents(&path).windows(bytes.len()).position(|window| window == bytes)?;
+        Some((path, position as u64))
+    };
+    files_named(machine, ".journal").into_iter().find_map(place).unwrap()
+}
+
+/// Appends three batches in three rounds, waits, and returns them.
+fn three_rounds(machine: &Machine, then_idle_ms: u64) -> Vec<Vec<u8>> {
+    machine.live(Crash::Kill, async move |machine, store| {
+        let (log, mut batches) = (store.create(log_id(0), "t".into()).unwrap(), vec![Vec::new(); 3]);
+        for batch in &mut batches {
+            store.synced(append(&log, 200, Urgency::Now, batch).unwrap()).await.unwrap();
+        }
+        machine.sleep_ms(then_idle_ms).await;
+        batches
+    })
+}
+
+#[test]
+fn damage_below_a_mark_is_named_and_kept() {
+    for (damaged_round, idle_ms) in [(0, 0), (1, 0), (2, 590)] {
+        let machine = Machine::new(1);
+        let batches = three_rounds(&machine, idle_ms);
+        let (path, position) = find_in_journal(&machine, &batches[damaged_round]);
+        machine.disk.flip_bit(&path, position + 70);
+        let before = machine.disk.contents(&path);
+        let Ok(Err(StorageError::Damaged { file, position: named, .. })) = machine.try_to_open() else { panic!() };
+        assert_eq!((&file, named), (&path, position - position % BLOCK as u64));
+        assert!(machine.disk.contents(&path) == before);
+    }
+}
+
+#[test]
+fn damage_after_the_last_mark_is_a_torn_end() {
+    let machine = Machine::new(1);
+    let batches = three_rounds(&machine, 0);
+    let (path, position) = find_in_journal(&machine, &batches[2]);
+    machine.disk.flip_bit(&path, position + 70);
+    assert!(machine.live(Crash::Kill, async |_, store| read_all(&store.logs()[0]).await) == batches[..2].concat());
+}
+
+#[test]
+fn a_damaged_or_missing_bookkeeping_file_stops_the_start() {
+    for (ending, remove) in [
+        ("checkpoint", false),
+        ("checkpoint", true),
+        ("layout", false),
+        ("layout", true),
+        (".journal", false),
+        (".journal", true),
+    ] {
+        let machine = Machine::new(2);
+        three_rounds(&machine, 3000);
+        let path = files_named(&machine, ending).remove(0);
+        if remove {
+            let (disk, path) = (machine.disk.clone(), path.clone());
+            machine.simulation.run(async move { disk.remove(&path).await.unwrap() }).unwrap();
+        } else {
+            machine.disk.flip_bit(&path, 22);
+        }
+        let error = machine.try_to_open().unwrap().unwrap_err().to_string();
+        assert!(error.contains(path.to_str().unwrap()), "{error}");
+    }
+}
+
+fn fill_and_close(machine: &Machine) -> Vec<u8> {
+    machine.live(Crash::PowerCut, async |_, store| {
+        let (log, mut expected) = (store.create(log_id(0), "t".into()).unwrap(), Vec::new());
+        for _ in 0..200 {
+            store.room().await;
+            store.written(append(&log, 700, Urgency::Now, &mut expected).unwrap()).await.unwrap();
+        }
+        store.close().await.unwrap();
+        expected
+    })
+}
+
+#[test]
+fn a_damaged_segment_is_served_up_to_the_damage_and_then_named() {
+    let machine = Machine::new(3);
+    let expected = fill_and_close(&machine);
+    let path = Path::new("/t-0/00000000000000000000.log");
+    machine.disk.flip_bit(path, 10_000);
+    machine.live(Crash::Kill, async move |_, store| {
+        let log = &store.logs()[0];
+        let good = read_once(log, 0, 50_000).await.unwrap();
+        assert!((9000..=10_000).contains(&good.len()) && expected.starts_with(&good));
+        let next = crate::record::batches(&good).last().unwrap().unwrap().header().next_offset();
+        let Err(ReadError::Storage(StorageError::Damaged { file, position, .. })) = read_once(log, next, 50_000).await
+        else {
+            panic!()
+        };
+        assert_eq!((&*file, position), (path, good.len() as u64));
+    });
+}
+
+#[test]
+fn a_damaged_index_is_rebuilt() {
+    let machine = Machine::new(4);
+    let expected = fill_and_close(&machine);
+    let indexes = files_named(&machine, ".index");
+    assert!(!indexes.is_empty());
+    indexes
+        .iter()
+        .filter(|path| machine.disk.contents(path).len() > 100)
+        .for_each(|path| machine.disk.flip_bit(path, 45));
+    assert!(machine.live(Crash::Kill, async |_, store| read_all(&store.logs()[0]).await) == expected);
+}
+
+#[test]
+fn a_failed_sync_is_never_tried_again() {
+    let machine = Machine::new(5);
+    machine.live(Crash::Kill, async |machine, store| {
+        let (log, mut expected) = (store.create(log_id(0), "t".into()).unwrap(), Vec::new());
+        store.synced(append(&log, 10, Urgency::Now, &mut expected).unwrap()).await.unwrap();
+        let safe = log.end();
+        machine.disk.fail_syncs(true);
+        let ticket = append(&log, 10, Urgency::Now, &mut expected).unwrap();
+        assert!(store.synced(ticket).await.is_err());
+        machine.disk.fail_syncs(false);
+        machine.sleep_ms(5000).await;
+        assert!(store.synced(ticket).await.is_err() && append(&log, 10, Urgency::Now, &mut Vec::new()).is_err());
+        assert_eq!(log.synced().offset, safe);
+        assert!(read_all(&log).await == expected);
+    });
+}
+
+#[test]
+fn a_full_disk_refuses_writes_until_a_deletion_frees_space() {
+    for seed in 0..20 {
+        let machine = Machine::new(seed);
+        machine.disk.set_capacity(Some(1_500_000 + seed * 7000));
+        let expected = machine.live(Crash::PowerCut, async move |machine, store| {
+            let [hog, kept] = [0, 1].map(|n| store.create(log_id(n), format!("t{n}").into()).unwrap());
+            let mut expected = Vec::new();
+            let error = loop {
+                store.room().await;
+                let size = if seed % 2 == 0 { 15_000 } else { 1500 };
+                match append(&hog, size, Urgency::Now, &mut Vec::new())
+                    .and_then(|_| append(&kept, 50, Urgency::Now, &mut expected))
+                {
+                    Ok(ticket) => store.synced(ticket).await.unwrap(),
+                    Err(error) => break error,
+                }
+            };
+            assert!(matches!(error, StorageError::Full(_)), "seed {seed}: {error}");
+            assert!(read_all(&kept).await == expected, "seed {seed}");
+            if seed % 4 < 2 {
+                store.synced(hog.delete()).await.unwrap();
+                while store.check_writable().is_err() {
+                    machine.sleep_ms(100).await;
+                }
+                store.synced(append(&kept, 50, Urgency::Now, &mut expected).unwrap()).await.unwrap();
+            }
+            expected
+        });
+        let found = machine.live(Crash::PowerCut, async |_, store| read_all(store.logs().last().unwrap()).await);
+        assert!(found == expected, "seed {seed}");
+    }
+}
