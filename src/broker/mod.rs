@@ -1,11 +1,14 @@
 //! A data shard's view of the broker: its own partitions and groups, the metadata, and the way to the other shards.
 
 mod cleaning;
+mod lookup;
 
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub use self::lookup::{Found, LookupError, start_key_indexes};
+use crate::cleaner::keys::KeyIndexes;
 use crate::cleaner::Cleaners;
 use crate::cluster::{ControllerHandle, Image, Topic};
 use crate::config::BrokerConfig;
@@ -58,6 +61,7 @@ pub struct Shard {
     pub node: Node,
     pub partitions: Rc<Partitions>,
     pub groups: Rc<GroupService>,
+    pub keys: Rc<KeyIndexes>,
     /// For (de)compression that would hold up the shard.
     pub decoder: Helper,
     /// Records in fetch responses that are not yet sent.
@@ -72,6 +76,7 @@ impl Shard {
         index: usize,
         node: Node,
         partitions: Rc<Partitions>,
+        keys: Rc<KeyIndexes>,
         image: Arc<Image>,
         decoder: Helper,
         response_bytes: usize,
@@ -82,6 +87,7 @@ impl Shard {
             fetch_sessions: Budget::new(node.config.fetch_session_slots.div_ceil(node.mailboxes.len())),
             node,
             partitions,
+            keys,
             decoder,
             response_memory: Budget::new(response_bytes),
             image: RefCell::new(image.clone()),

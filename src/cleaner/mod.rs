@@ -1,5 +1,6 @@
 //! The cleaner shards: compacting sealed segments, away from the shards that serve clients.
 
+pub mod keys;
 mod shards;
 mod status;
 

@@ -1,5 +1,6 @@
 //! The command line: parses, calls, prints.
 
+mod admin;
 mod preflight;
 mod serve;
 mod tools;
@@ -22,6 +23,8 @@ enum Command {
     Preflight(preflight::PreflightArgs),
     #[command(flatten)]
     Tool(tools::ToolCommand),
+    #[command(flatten)]
+    Admin(admin::AdminCommand),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  corelane completions bash > /etc/bash_completion.d/corelane")]
     Completions {
@@ -35,6 +38,7 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => args.run(),
         Command::Preflight(args) => args.run(),
         Command::Tool(command) => command.run(),
+        Command::Admin(command) => command.run(),
         Command::Completions { shell } => {
             // The generator panics on a closed pipe, so it writes to memory.
             let mut script = Vec::new();

@@ -13,7 +13,9 @@ use futures::future::{join_all, try_join_all};
 
 use self::listeners::Listeners;
 use self::resources::Resources;
-use crate::broker::{Node, Shard};
+use crate::admin::{Admin, Phase};
+use crate::broker::{Node, Shard, start_key_indexes};
+use crate::cleaner::keys::remove_scratch;
 use crate::cluster::{Controller, Image};
 use crate::config::BrokerConfig;
 use crate::partition::Partitions;
@@ -23,6 +25,7 @@ use crate::storage::{DataDirectories, Layout, StorageError};
 /// A running broker. Its threads end with the process.
 pub struct Server {
     node: Node,
+    admin: Admin,
     _locks: DataDirectories,
 }
 
@@ -33,6 +36,7 @@ impl Server {
         let resources = Resources::plan(&config, open_files);
         // What can fail without the data comes first, so that a refused start leaves nothing behind.
         let listeners = Listeners::bind(&config)?;
+        let admin = Admin::start(config.admin_listener.as_deref(), resources.max_http_connections)?;
         let mailboxes = start_shards(&config, &resources)?;
         let cleaners = cleaners::start(&resources.cleaner_cpus, &resources.shard_cpus)?;
         let mut directories = config.log_dirs.clone();
@@ -40,22 +44,27 @@ impl Server {
         let locks = DataDirectories::claim(&directories)?;
         let (controller, image) = Controller::start(config.clone())?;
         locks.adopt(image.cluster_id())?;
+        remove_scratch(&config.log_dirs);
         let node = Node { config, controller, mailboxes, cleaners };
         recover(&node, resources.clone(), &image)?;
         let publisher = node.clone();
         node.controller.on_change(Box::new(move |image| {
             block_on(publisher.on_every_shard(async move |shard| shard.apply_image(image)));
         }));
+        admin.enter(Phase::Serving(node.clone()));
         listeners.serve(&node, &resources);
-        Ok(Self { node, _locks: locks })
+        Ok(Self { node, admin, _locks: locks })
     }
 
     /// Refuses further writes, and leaves nothing for the next start to replay.
     pub fn stop(self) -> Result<(), StorageError> {
+        self.admin.enter(Phase::Stopping);
         self.node.controller.shutdown();
         let close =
             async |shard: Rc<Shard>| join_all(shard.partitions.stores().iter().map(|store| store.close())).await;
-        block_on(self.node.on_every_shard(close)).into_iter().flatten().collect()
+        let closed = block_on(self.node.on_every_shard(close));
+        remove_scratch(&self.node.config.log_dirs);
+        closed.into_iter().flatten().collect()
     }
 }
 
@@ -81,7 +90,7 @@ fn recover(node: &Node, resources: Resources, image: &Arc<Image>) -> anyhow::Res
     let mut opening = Vec::new();
     for (index, files) in file_helpers.into_iter().enumerate() {
         let (node, layouts, image, decoder) = (node.clone(), layouts.clone(), image.clone(), helper("decoder", index)?);
-        let Resources { spliced_files, response_bytes, .. } = resources;
+        let Resources { spliced_files, response_bytes, key_limits, .. } = resources;
         opening.push(node.mailboxes[index].clone().call(async move || {
             let (disk, clock) = devices(files, spliced_files);
             let stores = try_join_all(layouts.iter().map(|layout| layout.open(&disk, &clock, limits, index))).await?;
@@ -89,7 +98,8 @@ fn recover(node: &Node, resources: Resources, image: &Arc<Image>) -> anyhow::Res
                 runtime::spawn(store.clone().commit());
                 runtime::spawn(store.clone().maintain());
             }
-            Shard::install(index, node, Partitions::new(stores)?, image, decoder, response_bytes).map(drop)
+            let keys = start_key_indexes(disk, clock, key_limits, decoder.clone(), node.cleaners.clone());
+            Shard::install(index, node, Partitions::new(stores)?, keys, image, decoder, response_bytes).map(drop)
         }));
     }
     Ok(block_on(join_all(opening)).into_iter().collect::<Result<(), StorageError>>()?)

@@ -1,5 +1,6 @@
 //! Dividing the host's cores, memory and descriptors among the shards.
 
+use crate::cleaner::keys::KeyLimits;
 use crate::config::BrokerConfig;
 use crate::runtime::{allowed_cpus, memory_available, usable_cores};
 use crate::storage::Limits;
@@ -21,11 +22,13 @@ pub struct Resources {
     pub shard_cpus: Vec<Option<usize>>,
     pub cleaner_cpus: Vec<Option<usize>>,
     pub store_limits: Limits,
+    pub key_limits: KeyLimits,
     /// These three are for each shard.
     pub request_bytes: usize,
     pub response_bytes: usize,
     pub spliced_files: usize,
     pub max_connections: usize,
+    pub max_http_connections: usize,
 }
 
 impl Resources {
@@ -40,14 +43,18 @@ impl Resources {
         // Each may come with a pipe, which is two more.
         let spliced_files = (files / 24 / shards).min(1024) as usize;
         let storage_files = shards as usize * (segment_files * directories as usize + 3 * spliced_files);
+        let key_files = (files / 16 / shards).min(1024) as usize;
+        let max_http_connections = (files / 16).clamp(2, 256) as usize;
         Self {
             shard_cpus,
             cleaner_cpus,
             store_limits: Limits::new(memory * 5 / 8 / directories, segment_files, config.producer_id_expiration_ms),
-            request_bytes: (memory * 3 / 16) as usize,
-            response_bytes: (memory * 3 / 16) as usize,
+            key_limits: KeyLimits::new((memory / 16) as usize, key_files),
+            request_bytes: (memory * 5 / 32) as usize,
+            response_bytes: (memory * 5 / 32) as usize,
             spliced_files,
-            max_connections: files as usize - storage_files,
+            max_connections: files as usize - storage_files - shards as usize * key_files - max_http_connections,
+            max_http_connections,
         }
     }
 }

@@ -5,10 +5,10 @@ mod assignment;
 mod consume;
 mod group;
 mod offsets;
-mod output;
+pub(super) mod output;
 mod position;
 mod produce;
-mod record_json;
+pub(super) mod record_json;
 mod topic;
 mod wire;
 
@@ -33,16 +33,20 @@ impl ToolCommand {
             Self::Produce(command) => command.run(),
             Self::Consume(command) => command.run(),
         };
-        let Err(error) = outcome else { return ExitCode::SUCCESS };
-        // Whoever reads our output, such as `head`, has all that it wants.
-        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
-            return ExitCode::SUCCESS;
-        }
-        output::error(&error);
-        match error.downcast_ref() {
-            Some(client::Error::BadAddress(_)) => ExitCode::from(2),
-            _ => ExitCode::FAILURE,
-        }
+        exit_status(outcome)
+    }
+}
+
+pub(super) fn exit_status(outcome: anyhow::Result<()>) -> ExitCode {
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    // Whoever reads our output, such as `head`, has all that it wants.
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    output::error(&error);
+    match error.downcast_ref() {
+        Some(client::Error::BadAddress(_)) => ExitCode::from(2),
+        _ => ExitCode::FAILURE,
     }
 }
 

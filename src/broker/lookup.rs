@@ -1,0 +1,113 @@
+//! Finding a key's latest value among a topic's partitions.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::future::join_all;
+use futures::{StreamExt, stream};
+
+use super::{Node, Shard};
+use crate::cleaner::Cleaners;
+use crate::cleaner::keys::{KeyError, KeyIndexes, KeyLimits, Latest, SealJob, Workspace};
+use crate::cluster::Topic;
+use crate::partition::LogId;
+use crate::runtime::{self, Clock, Disk, Helper};
+
+/// How many of its partitions a shard asks at a time.
+const CONCURRENT_PARTITIONS: usize = 16;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LookupError {
+    #[error("the topic does not exist")]
+    NoTopic,
+    #[error("the topic is not compacted: its cleanup.policy does not include compact")]
+    NotCompacted,
+    #[error("the topic has no partition {partition}: its last is {last}")]
+    NoPartition { partition: i32, last: i32 },
+    #[error("partition {partition}: {cause}")]
+    Partition { partition: i32, cause: KeyError },
+}
+
+#[derive(Clone, Debug)]
+pub struct Found {
+    pub partition: i32,
+    pub record: Latest,
+}
+
+type Outcome = Result<Option<Found>, LookupError>;
+
+/// The calling shard's key indexes. `disk` is that of its stores.
+pub fn start_key_indexes(
+    disk: Rc<dyn Disk>,
+    clock: Rc<dyn Clock>,
+    limits: KeyLimits,
+    decoder: Helper,
+    cleaners: Cleaners,
+) -> Rc<KeyIndexes> {
+    let sealer =
+        move |job: SealJob| Box::pin(cleaners.run(|cleaner| job.run(cleaner.disk.clone(), cleaner.clock.clone()))) as _;
+    let indexes = KeyIndexes::new(Workspace::new(disk, clock, limits, Some(decoder)), Box::new(sealer));
+    runtime::spawn(runtime::in_background(indexes.clone().keep_up()));
+    indexes
+}
+
+impl Node {
+    /// The latest committed record with `key`, which may be a tombstone. Among partitions the latest timestamp wins.
+    pub async fn look_up(&self, topic: String, partition: Option<i32>, key: Bytes) -> Outcome {
+        // This shard has work to do anyway, and is the only one if a single partition is asked.
+        let first = self.owner(&topic, partition.unwrap_or(0));
+        self.on_shard(first, async move |shard| {
+            let outcome = shard.ask_owners(&*shard.compacted_topic(&topic)?, partition, key).await;
+            // The topic may have changed meanwhile, which is then the reason for any failure.
+            shard.compacted_topic(&topic).and(outcome)
+        })
+        .await
+    }
+}
+
+impl Shard {
+    fn compacted_topic(&self, name: &str) -> Result<Arc<Topic>, LookupError> {
+        let topic = self.with_image(|image| image.topic(name).cloned()).ok_or(LookupError::NoTopic)?;
+        if topic.config.compact { Ok(topic) } else { Err(LookupError::NotCompacted) }
+    }
+
+    async fn ask_owners(&self, topic: &Topic, only: Option<i32>, key: Bytes) -> Outcome {
+        let last = topic.partitions.len() as i32 - 1;
+        let partitions = match only {
+            Some(partition) if !(0..=last).contains(&partition) => {
+                return Err(LookupError::NoPartition { partition, last });
+            }
+            Some(partition) => partition..=partition,
+            None => 0..=last,
+        };
+        let mut shares = vec![Vec::new(); self.node.mailboxes.len()];
+        for partition in partitions {
+            shares[self.node.owner(&topic.name, partition)].push(LogId { topic: topic.id, partition });
+        }
+        let asked = shares.into_iter().enumerate().filter(|(_, ids)| !ids.is_empty()).map(|(owner, ids)| {
+            let key = key.clone();
+            self.node.on_shard(owner, async move |shard| {
+                let outcomes = stream::iter(ids).map(|id| shard.ask_partition(id, &key));
+                outcomes.buffer_unordered(CONCURRENT_PARTITIONS).fold(Ok(None), async |a, b| newer(a, b)).await
+            })
+        });
+        join_all(asked).await.into_iter().fold(Ok(None), newer)
+    }
+
+    async fn ask_partition(&self, id: LogId, key: &[u8]) -> Outcome {
+        // It is being made, or has just been deleted.
+        let Ok(partition) = self.partitions.get(id) else { return Ok(None) };
+        let weak = Rc::downgrade(&partition);
+        let committed = move || weak.upgrade().filter(|it| it.config().compact).map(|it| it.high_watermark());
+        match self.keys.latest(partition.log(), committed, key).await {
+            Ok(latest) => Ok(latest.map(|record| Found { partition: id.partition, record })),
+            Err(cause) => Err(LookupError::Partition { partition: id.partition, cause }),
+        }
+    }
+}
+
+/// A partition that fails may hold the newest record, so its failure is everyone's.
+fn newer(one: Outcome, other: Outcome) -> Outcome {
+    Ok(one?.into_iter().chain(other?).max_by_key(|found| (found.record.timestamp, found.partition)))
+}
