@@ -19,13 +19,18 @@ use crate::config;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
+/// Check whether this host is fit to run the broker, and say what to change
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  corelane preflight --config server.properties --probe
+  corelane preflight --emit-sysctl | sudo tee -a /etc/sysctl.d/90-corelane.conf
+  corelane preflight --for kafka --config /etc/kafka/server.properties --partitions 4000")]
 pub struct PreflightArgs {
     /// The broker's server.properties
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, short, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Override one setting; may be repeated
-    #[arg(long = "set", value_name = "KEY=VALUE")]
+    #[arg(long = "set", alias = "override", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
     /// Read proc, sys and etc under DIR, and nothing from this host
     #[arg(long, value_name = "DIR")]
