@@ -10,6 +10,7 @@ import references
 import wire
 from broker import Failure
 from lab import Lab, Report
+from preflight import preflight
 from results import Row, Target, number
 
 BULK = "--producers 4 --partitions 16 --record-size 1K --batch-records 256 --in-flight 5 --acks all"
@@ -213,5 +214,5 @@ def stored_offsets(lab: Lab) -> Iterator[Row]:
 
 SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
     scenario.__name__.replace("_", "-"): scenario
-    for scenario in (bulk, latency, partitions, small_batches, start_and_idle, commits, stored_offsets)
+    for scenario in (bulk, latency, partitions, small_batches, start_and_idle, commits, stored_offsets, preflight)
 }
