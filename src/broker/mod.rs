@@ -67,6 +67,7 @@ pub struct Shard {
     /// Records in fetch responses that are not yet sent.
     pub response_memory: Rc<Budget>,
     pub fetch_sessions: Rc<Budget>,
+    claims: cleaning::Claims,
     image: RefCell<Arc<Image>>,
 }
 
@@ -90,6 +91,7 @@ impl Shard {
             keys,
             decoder,
             response_memory: Budget::new(response_bytes),
+            claims: cleaning::Claims::default(),
             image: RefCell::new(image.clone()),
         });
         image.topics().try_for_each(|topic| shard.assign(topic))?;
@@ -124,6 +126,7 @@ impl Shard {
                 tracing::error!("cannot make the partitions of {}: {error}", topic.name);
             }
         }
+        self.claims.drop_unwanted(&self.partitions);
         self.groups.image_changed(&image);
     }
 

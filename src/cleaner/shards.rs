@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::runtime::{Clock, Disk, Mailbox};
+use crate::runtime::{Budget, Clock, Disk, Mailbox, Reservation};
 
 thread_local! {
     static CURRENT: OnceCell<Rc<CleanerShard>> = const { OnceCell::new() };
@@ -15,12 +15,20 @@ thread_local! {
 pub struct CleanerShard {
     pub disk: Rc<dyn Disk>,
     pub clock: Rc<dyn Clock>,
+    turns: Rc<Budget>,
 }
 
 impl CleanerShard {
     /// Makes the calling thread a cleaner shard.
     pub fn install(disk: Rc<dyn Disk>, clock: Rc<dyn Clock>) {
-        CURRENT.with(|current| current.set(Rc::new(Self { disk, clock })).ok());
+        CURRENT.with(|current| current.set(Rc::new(Self { disk, clock, turns: Budget::new(1) })).ok());
+    }
+
+    /// One compaction at a time, since each may take the shard's whole share of memory for keys.
+    pub async fn turn(&self) -> Reservation {
+        // The task that has just had a turn must not take the next ahead of one that was waiting.
+        self.clock.yield_now().await;
+        self.turns.reserve(1).await
     }
 
     fn current() -> Rc<Self> {

@@ -22,7 +22,7 @@ pub struct CompactionStatus {
     pub reason: String,
 }
 
-/// Bytes read. The total grows if the keys turn out to need another pass.
+/// Bytes read. The total is an estimate, which is corrected as the keys become known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
     pub bytes_done: u64,

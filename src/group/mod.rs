@@ -7,6 +7,7 @@ mod consumer;
 mod coordinator;
 mod env;
 mod host;
+mod lag;
 mod load;
 mod name;
 mod offsets;

@@ -5,6 +5,7 @@ mod fetch;
 mod leader;
 mod offsets;
 mod produce;
+mod retention;
 mod table;
 
 pub use error::PartitionError;

@@ -10,6 +10,7 @@ mod inflate;
 mod lz4;
 mod partitioner;
 mod records;
+mod rewrite;
 #[cfg(test)]
 mod tests;
 mod validate;
@@ -21,6 +22,7 @@ pub use codec::Codec;
 pub use header::{BatchHeader, HEADER_LEN};
 pub use partitioner::partition_for_key;
 pub use records::{Header, Headers, Record, Records};
+pub(crate) use rewrite::{Remainder, Rewriter};
 pub use validate::{Rejection, Rules, ValidBatch, validate};
 
 /// The most that one batch may decompress to.

@@ -52,6 +52,7 @@ impl Server {
             block_on(publisher.on_every_shard(async move |shard| shard.apply_image(image)));
         }));
         admin.enter(Phase::Serving(node.clone()));
+        node.start_cleaning();
         listeners.serve(&node, &resources);
         Ok(Self { node, admin, _locks: locks })
     }

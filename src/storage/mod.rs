@@ -4,6 +4,7 @@
 
 mod cache;
 mod checkpoint;
+mod cleaning;
 mod directory;
 mod epochs;
 mod error;
@@ -31,6 +32,7 @@ mod tail;
 mod tests;
 mod trim;
 
+pub use cleaning::Cleaning;
 pub use directory::{DataDirectories, DirectoryError};
 pub use error::{ReadError, StorageError};
 pub use journal::{Ticket, Urgency};
@@ -39,7 +41,7 @@ pub use limits::Limits;
 pub use log::{Log, Observer, Progress, RollPolicy};
 pub use producers::{SequenceError, StoredBatch};
 pub use read::{ReadLimits, Records};
-pub use replace::{Cleaning, Replacement, SegmentView};
+pub use replace::{Replacement, SegmentView};
 pub use segment::SegmentInfo;
 pub use state::LogId;
 pub use store::Store;

@@ -106,6 +106,10 @@ impl Producers {
         self.0.retain(|_, producer| last_offset(producer) >= oldest_kept);
     }
 
+    pub fn last_batches(&self) -> impl Iterator<Item = &StoredBatch> {
+        self.0.values().filter_map(|producer| producer.batches.back())
+    }
+
     pub fn truncate(&mut self, end: i64) {
         self.0.retain(|_, producer| {
             producer.batches.retain(|batch| batch.base_offset < end);

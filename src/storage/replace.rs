@@ -5,29 +5,13 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use serde::{Deserialize, Serialize};
-
 use super::index::{Index, Point};
 use super::segment::SegmentInfo;
 use super::state::Change;
-use super::{Log, StorageError, Ticket};
+use super::{Cleaning, Log, StorageError, Ticket};
 use crate::record::BatchHeader;
 
 const STAGED: &str = "cleaned";
-
-/// What the cleaner remembers of a log. It is journaled and checkpointed with the log.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Cleaning {
-    /// Below this, each key occurs once.
-    pub clean_below: i64,
-    pub last_cleaned_ms: Option<i64>,
-}
-
-impl Cleaning {
-    pub(super) fn truncate(&mut self, end: i64) {
-        self.clean_below = self.clean_below.min(end);
-    }
-}
 
 /// A segment as other threads see it.
 #[derive(Clone, Debug)]
@@ -82,6 +66,16 @@ impl Log {
             SegmentView { info, file: complete.then(|| directory.join(format!("{:020}.log", info.base))) }
         });
         views.collect()
+    }
+
+    /// The offset after each known producer's last batch.
+    pub fn producer_ends(&self) -> Vec<i64> {
+        self.state.borrow().facts.producers.last_batches().map(|batch| batch.next_offset()).collect()
+    }
+
+    /// When the last batch was appended, or the log was opened if that is later.
+    pub fn last_append_ms(&self) -> i64 {
+        self.appended_ms.get()
     }
 
     pub fn cleaning(&self) -> Cleaning {

@@ -6,9 +6,9 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::cleaning::Cleaning;
 use super::epochs::Epochs;
 use super::producers::Producers;
-use super::replace::Cleaning;
 use super::segment::{Segment, SegmentInfo, TailMemory};
 use crate::record::BatchHeader;
 

@@ -1,0 +1,143 @@
+//! A data shard's side of compaction: which of its partitions are being compacted, and which are set aside.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+
+use super::job::Trigger;
+use crate::broker::Shard;
+use crate::cleaner::{CompactionStatus, Situation, Task, Watch};
+use crate::partition::{LogId, Partition, Partitions};
+use crate::runtime::{Event, now_ms};
+use crate::storage::StorageError;
+
+/// A full disk or a lack of descriptors may soon pass. Damage passes only when its segment is deleted.
+const RETRY_AFTER: Duration = Duration::from_secs(60);
+const RETRY_DAMAGED_AFTER: Duration = Duration::from_secs(3600);
+
+/// Partitions that are neither have no entry.
+#[derive(Default)]
+pub struct Claims {
+    by_id: RefCell<FxHashMap<LogId, Claim>>,
+    released: Event,
+}
+
+#[derive(Clone)]
+enum Claim {
+    Running { watch: Arc<Watch>, owes_retention: bool },
+    SetAside { cause: StorageError, until: Instant },
+}
+
+impl Claims {
+    /// Stops work on partitions that are gone, or no longer compacted.
+    pub fn drop_unwanted(&self, partitions: &Partitions) {
+        self.by_id.borrow_mut().retain(|&id, claim| {
+            let is_wanted = partitions.get(id).is_ok_and(|partition| partition.config().compact);
+            match claim {
+                Claim::Running { watch, .. } if !is_wanted => watch.cancel(),
+                Claim::SetAside { .. } => return is_wanted,
+                Claim::Running { .. } => {}
+            }
+            true
+        });
+    }
+
+    fn get(&self, id: LogId) -> Option<Claim> {
+        let has_lapsed = |claim: &Claim| matches!(claim, Claim::SetAside { until, .. } if *until <= Instant::now());
+        self.by_id.borrow().get(&id).filter(|claim| !has_lapsed(claim)).cloned()
+    }
+
+    pub(super) fn is_free(&self, id: LogId) -> bool {
+        self.get(id).is_none()
+    }
+}
+
+impl Shard {
+    /// The partition, unless it is gone or the broker is stopping.
+    pub(super) fn open_partition(&self, id: LogId) -> Result<Rc<Partition>, StorageError> {
+        let is_open = |partition: &Rc<Partition>| partition.log().store().check_writable() != Err(StorageError::Closed);
+        self.partitions.get(id).ok().filter(is_open).ok_or(StorageError::Closed)
+    }
+
+    /// A task that is returned must be followed by `release`.
+    pub(super) async fn claim(
+        &self,
+        id: LogId,
+        lowest_committed: i64,
+        trigger: Trigger,
+    ) -> Result<Option<(Task, Arc<Watch>)>, StorageError> {
+        let claims = &self.claims;
+        match trigger {
+            Trigger::Demand => {
+                claims.released.wait_until(|| !matches!(claims.get(id), Some(Claim::Running { .. }))).await
+            }
+            Trigger::Schedule if !claims.is_free(id) => return Ok(None),
+            Trigger::Schedule => {}
+        }
+        let partition = self.open_partition(id)?;
+        partition.log().store().check_writable()?;
+        let config = partition.config();
+        let found =
+            Situation::of(partition.log(), partition.high_watermark(), &config, lowest_committed, now_ms()).assess();
+        let task = if trigger == Trigger::Demand { found.on_demand } else { found.due.map(|(_, task)| task) };
+        Ok(task.map(|task| {
+            let watch = Arc::<Watch>::default();
+            claims.by_id.borrow_mut().insert(id, Claim::Running { watch: watch.clone(), owes_retention: false });
+            (task, watch)
+        }))
+    }
+
+    pub(super) fn release(&self, id: LogId, failure: Option<StorageError>) {
+        let claim = self.claims.by_id.borrow_mut().remove(&id);
+        self.claims.released.notify();
+        let Ok(partition) = self.open_partition(id) else { return };
+        if let Some(Claim::Running { owes_retention: true, .. }) = claim {
+            self.apply_retention(&partition);
+        }
+        if let Some(cause) = failure.filter(|cause| *cause != StorageError::Closed) {
+            let pause = if matches!(cause, StorageError::Damaged { .. }) { RETRY_DAMAGED_AFTER } else { RETRY_AFTER };
+            self.claims.by_id.borrow_mut().insert(id, Claim::SetAside { cause, until: Instant::now() + pause });
+        }
+    }
+
+    /// Retention waits for a compaction, which might otherwise lose its input again and again.
+    pub(super) fn apply_retention(&self, partition: &Partition) {
+        let log = partition.log();
+        if let Some(Claim::Running { owes_retention, .. }) = self.claims.by_id.borrow_mut().get_mut(&log.id) {
+            *owes_retention = true;
+        } else if let Err(error) = partition.apply_retention(now_ms()) {
+            tracing::warn!("cannot apply retention to {}-{}: {error}", log.topic, log.id.partition);
+        }
+    }
+
+    pub(super) fn compaction_status(&self, id: LogId, lowest_committed: i64) -> Option<CompactionStatus> {
+        let partition = self.partitions.get(id).ok()?;
+        let (config, log) = (partition.config(), partition.log());
+        let situation = Situation::of(log, partition.high_watermark(), &config, lowest_committed, now_ms());
+        let (found, claim) = (situation.assess(), self.claims.get(id));
+        let reason = match (&claim, self.node.cleaner_disabled_by(), log.store().check_writable()) {
+            _ if !config.compact => "cleanup.policy does not include compact".into(),
+            (_, Some(setting), _) => format!("the cleaner is turned off by {setting}"),
+            (Some(Claim::Running { .. }), ..) => "it is being compacted now".into(),
+            (Some(Claim::SetAside { cause, until }), ..) => {
+                let seconds = until.saturating_duration_since(Instant::now()).as_secs();
+                format!("set aside for another {seconds} s, because the last compaction failed: {cause}")
+            }
+            (None, None, Err(error)) => format!("its data directory takes no writes: {error}"),
+            (None, None, Ok(())) => situation.reason(&found, partition.roll_age_ms(&config)),
+        };
+        Some(CompactionStatus {
+            partition: id.partition,
+            dirty_ratio: found.dirty_ratio,
+            clean_bytes: found.clean_bytes,
+            dirty_bytes: found.dirty_bytes,
+            uncleanable_bytes: found.uncleanable_bytes,
+            last_cleaned_ms: situation.cleaning.last_cleaned_ms,
+            running: if let Some(Claim::Running { watch, .. }) = claim { Some(watch.progress()) } else { None },
+            reason,
+        })
+    }
+}
