@@ -10,6 +10,7 @@ import references
 import wire
 from broker import Failure
 from lab import Lab, Report
+from lookup import key_lookup
 from preflight import preflight
 from results import Row, Target, number
 
@@ -214,5 +215,15 @@ def stored_offsets(lab: Lab) -> Iterator[Row]:
 
 SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
     scenario.__name__.replace("_", "-"): scenario
-    for scenario in (bulk, latency, partitions, small_batches, start_and_idle, commits, stored_offsets, preflight)
+    for scenario in (
+        bulk,
+        latency,
+        partitions,
+        small_batches,
+        start_and_idle,
+        commits,
+        stored_offsets,
+        preflight,
+        key_lookup,
+    )
 }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use super::cache::{Cache, Slot};
 use super::entry::{ENTRY_BYTES, KeyHasher};
-use crate::runtime::{Budget, Clock, Disk, File, Helper, OpenMode};
+use crate::runtime::{Budget, Clock, Disk, Event, File, Helper, OpenMode};
 
 /// In each data directory, for index files that mean nothing to the next process.
 const SCRATCH: &str = "__lookup";
@@ -45,17 +45,22 @@ pub struct Workspace {
     pub(super) summaries: Cache<[u8]>,
     files: Cache<dyn File>,
     decoder: Option<Helper>,
-    trash: Trash,
+    trash: Rc<Trash>,
 }
 
-type Trash = Rc<RefCell<Vec<PathBuf>>>;
+/// Scratch files that nobody uses any more.
+#[derive(Default)]
+struct Trash {
+    paths: RefCell<Vec<PathBuf>>,
+    added: Event,
+}
 
 /// A file that is open while the workspace has a descriptor for it.
 pub struct LazyFile {
     pub path: PathBuf,
     open: Rc<Slot<dyn File>>,
     /// Where the path goes when this is dropped, if the file is scratch.
-    trash: Option<Trash>,
+    trash: Option<Rc<Trash>>,
 }
 
 impl LazyFile {
@@ -67,7 +72,8 @@ impl LazyFile {
 impl Drop for LazyFile {
     fn drop(&mut self) {
         if let Some(trash) = &self.trash {
-            trash.borrow_mut().push(std::mem::take(&mut self.path));
+            trash.paths.borrow_mut().push(std::mem::take(&mut self.path));
+            trash.added.notify();
         }
     }
 }
@@ -84,7 +90,7 @@ impl Workspace {
             summaries: Cache::new(limits.filter_bytes),
             files: Cache::new(limits.open_files),
             decoder,
-            trash: Trash::default(),
+            trash: Rc::default(),
         }
     }
 
@@ -110,10 +116,17 @@ impl Workspace {
     }
 
     pub(super) async fn empty_trash(&self) {
-        for path in self.trash.take() {
+        for path in self.trash.paths.take() {
             if let Err(error) = self.disk.remove(&path).await {
                 tracing::warn!("{error}");
             }
+        }
+    }
+
+    pub(super) async fn keep_trash_empty(&self) {
+        loop {
+            self.trash.added.wait_until(|| !self.trash.paths.borrow().is_empty()).await;
+            self.empty_trash().await;
         }
     }
 

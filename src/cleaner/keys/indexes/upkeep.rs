@@ -149,6 +149,7 @@ impl KeyIndexes {
     pub async fn keep_up(self: Rc<Self>) {
         // Apart, so that neither a long merge nor a busy cleaner lets the indexes fall behind their logs.
         futures::join!(
+            self.workspace.keep_trash_empty(),
             self.repeat(async |index, part, committed| self.follow(index, part, committed).await),
             self.repeat(async |_, part, _| self.merge_files(part).await),
             self.repeat(async |index, part, committed| match index.is_final(part, committed) {
@@ -163,7 +164,6 @@ impl KeyIndexes {
         let (clock, mut pause) = (&self.workspace.clock, SHORTEST_PAUSE);
         loop {
             self.logs.borrow_mut().retain(|_, index| index.committed().is_ok());
-            self.workspace.empty_trash().await;
             self.log_added.wait_until(|| !self.logs.borrow().is_empty()).await;
             clock.sleep(pause).await;
             pause = LONGEST_PAUSE.min(2 * pause);
