@@ -10,7 +10,7 @@ use std::rc::Rc;
 use futures::future::LocalBoxFuture;
 
 use super::entry::Entry;
-use super::log_index::{Committed, LogIndex, Part};
+use super::log_index::{LogIndex, Part};
 use super::scan::is_heavy;
 use super::{KeyError, Latest, SealJob, Workspace, record};
 use crate::runtime::{Budget, Event};
@@ -78,7 +78,7 @@ impl KeyIndexes {
         if let Some(index) = self.logs.borrow().get(&log.id).filter(|index| Rc::ptr_eq(&index.log, log)) {
             return index.clone();
         }
-        let index = Rc::new(LogIndex::new(log.clone(), Box::new(committed) as Committed));
+        let index = Rc::new(LogIndex::new(log.clone(), Box::new(committed)));
         self.logs.borrow_mut().insert(log.id, index.clone());
         self.log_added.notify();
         index
@@ -122,7 +122,7 @@ impl KeyIndexes {
         if entry.offset < log.start() {
             return Ok(None);
         }
-        if let Some(latest) = record::read_alone(&self.workspace, &part.file, info.size, entry, key).await {
+        if let Some(latest) = record::read_alone(&self.workspace, &part.file, entry, key).await {
             return Ok(Some(latest));
         }
         // It is compressed, or has not reached the file yet.

@@ -11,7 +11,7 @@ use crate::runtime::Budget;
 use crate::storage::{Log, SegmentInfo, Ticket};
 
 /// The offset below which records are committed, or `None` once the log is not to be indexed.
-pub type Committed = Box<dyn Fn() -> Option<i64>>;
+type Committed = Box<dyn Fn() -> Option<i64>>;
 
 /// What `<base>.keys` is worth.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

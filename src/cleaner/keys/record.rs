@@ -12,15 +12,11 @@ use crate::runtime::{BLOCK, align_down};
 
 /// Most records end within this, and take one read.
 const FIRST_READ: usize = BLOCK;
+/// A length is acted on before it is checked. A larger record is most of its batch anyway.
+const MAX_ALONE: usize = 1 << 20;
 
 /// Reads the record alone, however large its batch. `None` unless the file has it there, whole and with this key.
-pub async fn read_alone(
-    workspace: &Workspace,
-    segment: &LazyFile,
-    segment_size: u64,
-    entry: Entry,
-    key: &[u8],
-) -> Option<Latest> {
+pub async fn read_alone(workspace: &Workspace, segment: &LazyFile, entry: Entry, key: &[u8]) -> Option<Latest> {
     let position = (entry.position != NO_POSITION).then_some(u64::from(entry.position))?;
     let start = align_down(position);
     let skipped = (position - start) as usize;
@@ -28,7 +24,7 @@ pub async fn read_alone(
 
     let mut bytes = read(FIRST_READ).await?;
     let mut fields = bytes.get(skipped..)?;
-    let body_len = usize::try_from(varint(&mut fields)?).ok().filter(|&len| (len as u64) < segment_size)?;
+    let body_len = usize::try_from(varint(&mut fields)?).ok().filter(|&len| len <= MAX_ALONE)?;
     let body_start = bytes.len() - fields.len();
     let end = body_start + body_len;
     if end > bytes.len() {

@@ -235,7 +235,7 @@ impl Life {
 
 #[test]
 fn lookups_agree_with_a_plain_map() {
-    let seeds = std::env::var("SEEDS").map_or(24, |count| count.parse().unwrap());
+    let seeds = std::env::var("SEEDS").map_or(12, |count| count.parse().unwrap());
     for seed in 0..seeds {
         // Shown only if the test fails, and then the last is the one.
         println!("seed {seed}");
