@@ -235,10 +235,11 @@ impl Life {
 
 #[test]
 fn lookups_agree_with_a_plain_map() {
-    let seeds = std::env::var("SEEDS").map_or(12, |count| count.parse().unwrap());
-    for seed in 0..seeds {
+    let seeds = std::env::var("CORELANE_SEEDS").unwrap_or_else(|_| "0..12".into());
+    let (from, to) = seeds.split_once("..").expect("CORELANE_SEEDS is a range, such as 7..8");
+    for seed in from.parse::<u64>().unwrap()..to.parse().unwrap() {
         // Shown only if the test fails, and then the last is the one.
-        println!("seed {seed}");
+        println!("CORELANE_SEEDS={seed}..{}", seed + 1);
         let mut world = World::new(seed, TINY, [3 << 10, 20 << 10, 1 << 20][seed as usize % 3]);
         if seed % 4 == 3 {
             world.hash_mask = 0xf000_0000_0000_000f;
