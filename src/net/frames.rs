@@ -5,11 +5,14 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
+use super::memory::FrameBuffer;
 use super::{Close, FrameMemory, SMALL_FRAME, STALL};
 use crate::runtime::{Socket, timeout};
 
 /// A frame holds its memory from its first byte, so it may not trickle in more slowly than this.
 const SLOWEST_BYTES_PER_SECOND: u64 = 256 << 10;
+/// How far it may fall behind that rate while other frames wait for memory.
+const GRACE_WHEN_SCARCE: Duration = Duration::from_secs(2);
 
 thread_local! {
     /// Shared by the shard's connections, so that an idle one holds no buffer.
@@ -86,26 +89,45 @@ impl<'a> FrameReader<'a> {
         };
         self.consume(4);
         self.expect_large = size > SMALL_FRAME;
-        let stalled = || Close::Because(format!("it stalled inside a request of {size} bytes"));
-        let mut frame = self.memory.reserve(size).await;
+        let mut frame = match self.memory.reserve_if_plentiful(size) {
+            Some(frame) => frame,
+            None => {
+                // Scarce memory goes to clients that have sent more than an announcement.
+                self.expect_large = false;
+                let began = Instant::now();
+                while self.unread().len() < size.min(SMALL_FRAME) {
+                    timeout(STALL.saturating_sub(began.elapsed()), self.receive())
+                        .await
+                        .ok_or_else(|| stalled(size))??;
+                }
+                self.memory.reserve(size).await
+            }
+        };
         let buffered = size.min(self.unread().len());
         frame.bytes.extend_from_slice(&self.unread()[..buffered]);
         self.consume(buffered);
         if buffered < size {
-            let deadline = Instant::now() + STALL + Duration::from_secs(size as u64 / SLOWEST_BYTES_PER_SECOND);
-            while let missing @ 1.. = size - frame.bytes.len() {
-                match self.socket.try_receive(&mut frame.bytes, missing)? {
-                    Some(0) => return Err(Close::Quietly),
-                    Some(count) if count == missing => {}
-                    _ => {
-                        let patience = STALL.min(deadline.checked_duration_since(Instant::now()).ok_or_else(stalled)?);
-                        timeout(patience, self.socket.readable()).await.ok_or_else(stalled)??;
-                    }
-                }
-            }
-            self.drained = false;
+            self.receive_rest(&mut frame, size).await?;
         }
         Ok(frame.freeze())
+    }
+
+    async fn receive_rest(&mut self, frame: &mut FrameBuffer, size: usize) -> Result<(), Close> {
+        let began = Instant::now();
+        self.drained = false;
+        loop {
+            let missing = size - frame.bytes.len();
+            match self.socket.try_receive(&mut frame.bytes, missing)? {
+                Some(0) => return Err(Close::Quietly),
+                Some(count) if count == missing => return Ok(()),
+                _ => {}
+            }
+            let grace = if frame.is_wanted_by_others() { GRACE_WHEN_SCARCE } else { STALL };
+            if began.elapsed() > grace + Duration::from_secs(frame.bytes.len() as u64 / SLOWEST_BYTES_PER_SECOND) {
+                return Err(stalled(size));
+            }
+            timeout(GRACE_WHEN_SCARCE / 2, self.socket.readable()).await.transpose()?;
+        }
     }
 
     fn frame_size(&self, prefix: [u8; 4]) -> Result<usize, Close> {
@@ -121,4 +143,8 @@ impl<'a> FrameReader<'a> {
             _ => format!("it announced a request of {size} bytes, and socket.request.max.bytes is {}", self.max_frame),
         }))
     }
+}
+
+fn stalled(size: usize) -> Close {
+    Close::Because(format!("it stalled inside a request of {size} bytes"))
 }

@@ -40,9 +40,19 @@ impl FrameMemory {
         Self { small: pool(bytes / 4), large: pool(bytes - bytes / 4) }
     }
 
+    fn pool_for(&self, size: usize) -> &Arc<Pool> {
+        if size <= SMALL_FRAME { &self.small } else { &self.large }
+    }
+
+    /// Succeeds only if half of the memory stays free.
+    pub(super) fn reserve_if_plentiful(&self, size: usize) -> Option<FrameBuffer> {
+        let pool = self.pool_for(size);
+        if pool.used.load(Ordering::Relaxed) + size <= pool.limit / 2 { self.try_reserve(size) } else { None }
+    }
+
     /// A frame above the limit is let in alone.
-    pub(super) fn try_reserve(&self, size: usize) -> Option<FrameBuffer> {
-        let pool = if size <= SMALL_FRAME { &self.small } else { &self.large };
+    fn try_reserve(&self, size: usize) -> Option<FrameBuffer> {
+        let pool = self.pool_for(size);
         let cost = size + OVERHEAD;
         let fits = || matches!(pool.used.load(Ordering::SeqCst), used if used == 0 || used + cost <= pool.limit);
         if !fits() {
@@ -68,6 +78,10 @@ pub(super) struct FrameBuffer {
 }
 
 impl FrameBuffer {
+    pub fn is_wanted_by_others(&self) -> bool {
+        self.pool.has_waiters.load(Ordering::Relaxed)
+    }
+
     pub fn freeze(self) -> Bytes {
         Bytes::from_owner(self)
     }

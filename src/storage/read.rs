@@ -30,6 +30,7 @@ pub struct Records {
     pub region: Option<FileRegion>,
     /// Whether a further read would find more below the same limit.
     pub more: bool,
+    first_batch: usize,
 }
 
 impl Records {
@@ -39,6 +40,21 @@ impl Records {
 
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// Keeps at most `limit` bytes, which may end inside a batch as in Kafka, or none if the first batch is larger.
+    pub fn cut_to(&mut self, limit: usize) {
+        if self.len() <= limit {
+            return;
+        }
+        self.more = true;
+        let mut left = if self.first_batch <= limit { limit } else { 0 };
+        self.region = self.region.take().filter(|_| left > 0).map(|region| FileRegion { len: left, ..region });
+        self.pieces.retain_mut(|piece| {
+            piece.truncate(left);
+            left -= piece.len();
+            !piece.is_empty()
+        });
     }
 
     /// The bytes of a read that did not allow splicing.
@@ -90,7 +106,12 @@ impl Log {
             (next, end) = (header.next_offset(), end + header.size() as u64);
         }
         segment.read_hint.set(Some((next, end)));
-        Some(Ok(Records { pieces: tail.share(start..end), region: None, more: next < limits.below }))
+        Some(Ok(Records {
+            pieces: tail.share(start..end),
+            region: None,
+            more: next < limits.below,
+            first_batch: first.size(),
+        }))
     }
 
     pub async fn read(self: &Rc<Self>, offset: i64, limits: ReadLimits) -> Result<Records, ReadError> {
@@ -134,6 +155,7 @@ impl Log {
                 pieces: Vec::new(),
                 region: Some(region),
                 more: end < info.size || info.end < limits.below,
+                first_batch: first.size(),
             });
         }
         let bytes = self.read_range(segment, start..end).await?;
@@ -149,7 +171,12 @@ impl Log {
             }
         }
         segment.read_hint.set(Some((next, start + len as u64)));
-        Ok(Records { pieces: vec![bytes.slice(..len)], region: None, more: next < limits.below })
+        Ok(Records {
+            pieces: vec![bytes.slice(..len)],
+            region: None,
+            more: next < limits.below,
+            first_batch: first.size(),
+        })
     }
 
     /// The verified header of the batch that begins `bytes`, or `None` if the batch is not all there.
@@ -188,11 +215,16 @@ impl Log {
     }
 
     /// Describes the part of `segment` before the first batch that ends after `offset`, and gives that batch's offset.
-    pub(super) async fn part_before(self: &Rc<Self>, segment: &Rc<Segment>, offset: i64) -> Result<(SegmentInfo, i64), StorageError> {
+    pub(super) async fn part_before(
+        self: &Rc<Self>,
+        segment: &Rc<Segment>,
+        offset: i64,
+    ) -> Result<(SegmentInfo, i64), StorageError> {
         let (cut, first_dropped) = self.locate(segment, offset).await?;
         let from = self.point_in(segment, |index| index.by_offset(first_dropped.base_offset - 1)).await?;
         let whole = segment.info.get();
-        let mut part = SegmentInfo { end: whole.base, size: from.position, max_timestamp: from.timestamp_before, ..whole };
+        let mut part =
+            SegmentInfo { end: whole.base, size: from.position, max_timestamp: from.timestamp_before, ..whole };
         let mut walk = Walk::new(self, segment, from.position);
         while part.size < cut {
             part.extend(&walk.next().await?.1);

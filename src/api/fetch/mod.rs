@@ -20,7 +20,7 @@ use super::scatter::{Scatter, partition_of};
 use crate::broker::Shard;
 use crate::cluster::Image;
 use crate::net::{Close, Reply, Response};
-use crate::partition::{FetchLimits, Fetched, PartitionFetch, Records};
+use crate::partition::{FetchLimits, Fetched, PartitionFetch};
 use crate::runtime::{Alarm, Reservation, timeout};
 
 pub const ROUTE: Route = Route { key: ApiKey::Fetch as i16, versions: 4..=18, start };
@@ -108,8 +108,8 @@ impl Fetch {
         for slot in session.turns() {
             if let Ok(Fetched { records, .. }) = &mut outcomes[slot] {
                 let allowed = session.wanted()[slot].max_bytes.min(self.max_bytes.saturating_sub(total));
-                if total > 0 && records.len() > allowed {
-                    *records = Records { more: true, ..Records::default() };
+                if total > 0 {
+                    records.cut_to(allowed);
                 }
                 total += records.len();
                 in_memory += if records.region.is_none() { records.len() } else { 0 };
