@@ -8,8 +8,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub use self::lookup::{Found, LookupError, start_key_indexes};
-use crate::cleaner::keys::KeyIndexes;
 use crate::cleaner::Cleaners;
+use crate::cleaner::keys::KeyIndexes;
 use crate::cluster::{ControllerHandle, Image, Topic};
 use crate::config::BrokerConfig;
 use crate::group::GroupService;

@@ -44,6 +44,7 @@ impl ServeArgs {
         // Blocked before any thread starts, so that all inherit it and only `wait` sees these signals.
         let stop_signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
         stop_signals.thread_block().expect("the set is valid");
+        abort_on_panic();
         let _flush_log = start_logging();
         for notice in &loaded.notices {
             if notice.is_warning() { tracing::warn!("{notice}") } else { tracing::info!("{notice}") }
@@ -70,6 +71,15 @@ fn serve(config: BrokerConfig, stop_signals: &SigSet, started: Instant) -> anyho
     server.stop()?;
     tracing::info!("stopped");
     Ok(())
+}
+
+/// A panic on one thread must not leave the others serving, with a part of the broker silently gone.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
 }
 
 /// This thread writes its lines itself. The others queue theirs, so that a slow reader cannot block a shard.

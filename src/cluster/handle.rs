@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender, TrySendError};
 
-use futures::channel::oneshot;
 use kafka_protocol::ResponseError;
 
 use super::controller::{Command, Controller, Listener, Mode};
@@ -11,6 +10,7 @@ use super::error::Refusal;
 use super::image::Topic;
 use super::operations::{ConfigChange, ConfigResource, Draft, NewPartitions, NewTopic, TopicRef};
 use super::quorum::Urgency;
+use crate::runtime::{Replier, reply_channel};
 
 /// The async methods never block. Those that take a batch return one result for each item, in order, once the
 /// changes are committed and the listener has returned.
@@ -87,11 +87,29 @@ impl ControllerHandle {
         &self,
         job: impl FnOnce(&mut Controller) -> Result<R, Refusal> + Send + 'static,
     ) -> Result<R, Refusal> {
-        let (reply, answer) = oneshot::channel();
-        let command = Command::Run(Box::new(|controller| drop(reply.send(job(controller)))));
+        let (reply, answer) = reply_channel();
+        let mut reply = Answer(Some(reply));
+        let command = Command::Run(Box::new(move |controller| reply.give(job(controller))));
         if let Err(TrySendError::Full(_)) = self.commands.try_send(command) {
             return Err(Refusal::new(ResponseError::RequestTimedOut, "Too many requests wait for the controller."));
         }
-        answer.await.unwrap_or_else(|_| Err(Refusal::new(ResponseError::NotController, "The broker is shutting down.")))
+        answer.await
+    }
+}
+
+/// Refuses the operation if it is dropped before it has run.
+struct Answer<R: Send + 'static>(Option<Replier<Result<R, Refusal>>>);
+
+impl<R: Send + 'static> Answer<R> {
+    fn give(&mut self, result: Result<R, Refusal>) {
+        if let Some(replier) = self.0.take() {
+            replier.send(result);
+        }
+    }
+}
+
+impl<R: Send + 'static> Drop for Answer<R> {
+    fn drop(&mut self) {
+        self.give(Err(Refusal::new(ResponseError::NotController, "The broker is shutting down.")));
     }
 }

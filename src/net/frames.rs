@@ -52,7 +52,7 @@ impl<'a> FrameReader<'a> {
         let limit = if self.expect_large { 1024 } else { SMALL_FRAME };
         loop {
             if self.drained {
-                self.socket.readable().await?;
+                self.socket.readable().await;
             }
             let received = SCRATCH.with_borrow_mut(|scratch| {
                 scratch.clear();
@@ -126,7 +126,7 @@ impl<'a> FrameReader<'a> {
             if began.elapsed() > grace + Duration::from_secs(frame.bytes.len() as u64 / SLOWEST_BYTES_PER_SECOND) {
                 return Err(stalled(size));
             }
-            timeout(GRACE_WHEN_SCARCE / 2, self.socket.readable()).await.transpose()?;
+            timeout(GRACE_WHEN_SCARCE / 2, self.socket.readable()).await;
         }
     }
 

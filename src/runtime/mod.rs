@@ -11,6 +11,7 @@ mod event;
 mod helper;
 mod limits;
 mod mailbox;
+mod readiness;
 mod ring;
 mod shard;
 mod socket;

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::io;
+use std::rc::Rc;
 use std::sync::mpsc;
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -10,13 +11,18 @@ use glommio::{Latency, LocalExecutorBuilder, Placement, Shares, TaskQueueHandle}
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::Mailbox;
+use super::readiness::Poller;
 use super::ring::Ring;
 
 /// The least that glommio registers. Our buffers go through our own ring and need no locked memory.
 const EXECUTOR_IO_MEMORY: usize = 64 << 10;
 const EXECUTOR_MEMLOCK: u64 = 512 << 10;
-/// The longest that ready tasks keep a shard from polling its sockets.
-const PREEMPT_AFTER: Duration = Duration::from_millis(5);
+/// glommio-ng 0.12 goes to sleep with tasks ready to run if it is asked to preempt just before it runs the first.
+/// So it is never asked: its timer is far off, its ring never sees the 128 completions that would ask it, and other
+/// threads wake tasks through the mailbox. Long work calls `yield_now` instead.
+const PREEMPT_AFTER: Duration = Duration::from_secs(24 * 3600);
+/// Bounds that sleep, should a task be woken from another thread after all.
+const BACKSTOP: Duration = Duration::from_secs(1);
 /// Against the 1,000 of the queue that produces.
 const BACKGROUND_SHARES: usize = 200;
 
@@ -88,7 +94,7 @@ where
             let _ = report.send(Err(error));
             None
         }
-        Ok((executor, ring)) => {
+        Ok((executor, ring, poller)) => {
             let _ = report.send(Ok(()));
             mailbox.make_home();
             let result = executor.run(async move {
@@ -99,7 +105,13 @@ where
                     "background",
                 )));
                 spawn(ring.drive());
+                spawn(poller.drive());
                 spawn(mailbox.serve());
+                spawn(async {
+                    loop {
+                        super::sleep(BACKSTOP).await;
+                    }
+                });
                 main().await
             });
             // Unfinished tasks would be dropped outside the executor, where their timers and sockets cannot be.
@@ -113,7 +125,7 @@ where
     Ok(ShardThread(thread))
 }
 
-fn prepare(options: &ShardOptions) -> Result<(glommio::LocalExecutor, &'static Ring), StartError> {
+fn prepare(options: &ShardOptions) -> Result<(glommio::LocalExecutor, &'static Ring, Rc<Poller>), StartError> {
     let name = options.name.clone();
     // Pinned here and not by glommio, which refuses isolated cores because they are outside the inherited mask.
     if let Some(cpu) = options.cpu
@@ -127,14 +139,16 @@ fn prepare(options: &ShardOptions) -> Result<(glommio::LocalExecutor, &'static R
         return Err(StartError::Memlock { limit });
     }
     let ring = Ring::install(options.cpu).map_err(|cause| StartError::IoUring { cause })?;
+    let failed = |cause: String| StartError::Executor { name: name.clone(), cause };
+    let poller = Poller::install().map_err(|error| failed(error.to_string()))?;
     let executor = LocalExecutorBuilder::new(Placement::Unbound)
         .name(&name)
         .io_memory(EXECUTOR_IO_MEMORY)
         .preempt_timer(PREEMPT_AFTER)
         .spin_before_park(options.spin)
         .make()
-        .map_err(|error| StartError::Executor { name, cause: error.to_string() })?;
-    Ok((executor, ring))
+        .map_err(|error| failed(error.to_string()))?;
+    Ok((executor, ring, poller))
 }
 
 /// Runs a task on this shard until it ends. It starts after the caller has yielded.

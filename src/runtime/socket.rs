@@ -1,4 +1,4 @@
-//! TCP on a shard: non-blocking calls, with readiness from the executor.
+//! TCP on a shard: non-blocking calls, and waiting until they can go on.
 
 use std::cell::RefCell;
 use std::io::{self, IoSlice};
@@ -6,11 +6,11 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::rc::Rc;
 
-use glommio::io::PollableFd;
 use io_uring::{opcode, types};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::{self, AddressFamily, Backlog, MsgFlags, SockFlag, SockType, SockaddrStorage, sockopt};
 
+use super::readiness::Watched;
 use super::{FileRegion, ring};
 
 /// The most that an ordinary user may ask for by default. A small pipe makes splice dearer than a copy.
@@ -49,40 +49,42 @@ pub fn bind(address: SocketAddr, options: SocketOptions) -> io::Result<TcpListen
     Ok(fd.into())
 }
 
-pub struct Listener(PollableFd<TcpListener>);
+pub struct Listener(Watched<TcpListener>);
 
 impl Listener {
     pub fn new(listener: TcpListener) -> io::Result<Self> {
-        Ok(Self(PollableFd::new(listener)?))
+        Ok(Self(Watched::new(listener)?))
     }
 
     pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
         loop {
-            match self.0.get_ref().accept() {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.0.readable().await?,
+            match self.0.socket.accept() {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.0.readable().await,
                 result => return result,
             }
         }
     }
 }
 
-pub struct Socket(PollableFd<TcpStream>);
+pub struct Socket(Watched<TcpStream>);
 
 impl Socket {
     pub fn new(stream: TcpStream) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
-        Ok(Self(PollableFd::new(stream)?))
+        Ok(Self(Watched::new(stream)?))
     }
 
-    pub async fn readable(&self) -> io::Result<()> {
-        Ok(self.0.readable().await?)
+    /// Call it only once `try_receive` has given less than was asked.
+    pub async fn readable(&self) {
+        self.0.readable().await;
     }
 
     /// Appends at most `limit` bytes to `buffer`, within its capacity. `None` if nothing has arrived, 0 at the end.
     pub fn try_receive(&self, buffer: &mut Vec<u8>, limit: usize) -> io::Result<Option<usize>> {
         let spare = buffer.spare_capacity_mut();
         // SAFETY: the kernel writes no more than the spare capacity.
-        let received = unsafe { libc::recv(self.0.as_raw_fd(), spare.as_mut_ptr().cast(), limit.min(spare.len()), 0) };
+        let received =
+            unsafe { libc::recv(self.0.socket.as_raw_fd(), spare.as_mut_ptr().cast(), limit.min(spare.len()), 0) };
         let received = would_block(received)?;
         // SAFETY: the kernel has written that many more bytes.
         unsafe { buffer.set_len(buffer.len() + received.unwrap_or(0)) };
@@ -93,8 +95,8 @@ impl Socket {
     pub async fn send(&self, slices: &[IoSlice<'_>], more: bool) -> io::Result<usize> {
         let flags = MsgFlags::from_bits_retain(libc::MSG_NOSIGNAL | if more { libc::MSG_MORE } else { 0 });
         loop {
-            match socket::sendmsg::<()>(self.0.as_raw_fd(), slices, &[], flags, None) {
-                Err(nix::Error::EAGAIN | nix::Error::EINTR) => self.0.writable().await?,
+            match socket::sendmsg::<()>(self.0.socket.as_raw_fd(), slices, &[], flags, None) {
+                Err(nix::Error::EAGAIN | nix::Error::EINTR) => self.0.writable().await,
                 result => return Ok(result?),
             }
         }
@@ -116,11 +118,11 @@ impl Socket {
         }
         let mut left = filled;
         while left > 0 {
-            let (from, to, no_offset) = (pipe.output.as_raw_fd(), self.0.as_raw_fd(), std::ptr::null_mut());
+            let (from, to, no_offset) = (pipe.output.as_raw_fd(), self.0.socket.as_raw_fd(), std::ptr::null_mut());
             // SAFETY: both descriptors are open, and no memory is passed. The pages are already read, so it never waits.
             match would_block(unsafe { libc::splice(from, no_offset, to, no_offset, left, libc::SPLICE_F_NONBLOCK) })? {
                 Some(sent) => left -= sent,
-                None => self.0.writable().await?,
+                None => self.0.writable().await,
             }
         }
         // Only a pipe that is known to be empty is used again.

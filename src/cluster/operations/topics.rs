@@ -115,6 +115,11 @@ impl Draft<'_> {
 
     fn grow_topic(&mut self, request: NewPartitions) -> Result<(), Refusal> {
         let topic = self.image.existing_topic(&request.topic)?;
+        if topic.is_internal() {
+            let problem =
+                format!("Topic '{}' cannot grow: its keys are placed by its number of partitions.", topic.name);
+            return Err(Refusal::new(kafka_protocol::ResponseError::InvalidRequest, problem));
+        }
         let (present, total) = (topic.partitions.len(), usize::try_from(request.total).unwrap_or(0));
         if total <= present {
             let (name, total) = (&topic.name, request.total);
