@@ -12,7 +12,7 @@ from typing import Self
 
 import wire
 
-START_TIMEOUT_SECONDS = 180
+START_TIMEOUT_SECONDS = 60
 
 
 class Failure(Exception):
