@@ -107,10 +107,9 @@ impl Connection {
     }
 
     pub fn version_up_to<R: Request>(&self, max: i16) -> Result<i16> {
-        self.versions.choose::<R>(max).ok_or_else(|| Error::Unsupported {
-            address: self.address.clone(),
-            api: ApiKey::try_from(R::KEY).map_or_else(|()| format!("API {}", R::KEY), |key| format!("{key:?}")),
-        })
+        self.versions
+            .choose::<R>(max)
+            .ok_or_else(|| Error::Unsupported { address: self.address.clone(), api: api_name::<R>() })
     }
 
     pub fn call<R: Request>(&mut self, request: &R) -> Result<R::Response> {
@@ -140,7 +139,7 @@ impl Connection {
 
     pub fn receive<R: Request>(&mut self, pending: Pending<R>) -> Result<R::Response> {
         let mut prefix = [0; LENGTH_BYTES];
-        self.stream.read_exact(&mut prefix).map_err(|error| self.disconnected(&error))?;
+        self.stream.read_exact(&mut prefix).map_err(|error| self.unanswered::<R>(&error))?;
         let length = codec::frame_length(prefix, self.max_response_bytes).map_err(|error| self.garbled(&error))?;
         let mut frame = vec![0; length];
         self.stream.read_exact(&mut frame).map_err(|error| self.disconnected(&error))?;
@@ -169,6 +168,12 @@ impl Connection {
         Error::Disconnected { address: self.address.clone(), reason: io_reason(error) }
     }
 
+    fn unanswered<R: Request>(&mut self, error: &io::Error) -> Error {
+        self.close();
+        let reason = format!("{}, with {} unanswered", io_reason(error), api_name::<R>());
+        Error::Disconnected { address: self.address.clone(), reason }
+    }
+
     fn garbled(&mut self, error: &anyhow::Error) -> Error {
         self.close();
         Error::BadResponse { address: self.address.clone(), reason: error.to_string() }
@@ -180,6 +185,10 @@ impl Connection {
         // Fails only if the socket is closed already.
         let _ = self.stream.shutdown(Shutdown::Both);
     }
+}
+
+fn api_name<R: Request>() -> String {
+    ApiKey::try_from(R::KEY).map_or_else(|()| format!("API {}", R::KEY), |key| format!("{key:?}"))
 }
 
 fn open(address: &str, timeout: Duration) -> io::Result<TcpStream> {
