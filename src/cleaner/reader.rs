@@ -8,10 +8,8 @@ use bytes::{Buf, Bytes};
 use super::in_flight::InFlight;
 use super::workshop::Workshop;
 use crate::record::{Batch, BatchError, BatchHeader, HEADER_LEN};
-use crate::runtime::{File, OpenMode, align_up};
+use crate::runtime::{BLOCK, File, OpenMode};
 use crate::storage::{SegmentInfo, StorageError};
-
-const READS_AHEAD: usize = 4;
 
 /// A segment whose file is complete.
 #[derive(Clone, Debug)]
@@ -41,7 +39,8 @@ pub struct Reader<'a> {
     workshop: &'a Workshop,
     input: &'a Input,
     file: Rc<dyn File>,
-    reads: InFlight<Bytes>,
+    /// Each gives what it read, and how much of the segment that should be.
+    reads: InFlight<(Bytes, usize)>,
     requested: u64,
     received: u64,
     /// What has been received and not yet used.
@@ -121,16 +120,17 @@ impl<'a> Reader<'a> {
     }
 
     async fn next_chunk(&mut self) -> Result<Bytes, StorageError> {
-        let (Input { info, path }, chunk_bytes) = (self.input, self.workshop.allowance.chunk_bytes as u64);
-        while self.reads.count() < READS_AHEAD && self.requested < info.size {
+        let (Input { info, path }, (chunk_bytes, depth)) = (self.input, self.workshop.stride());
+        while self.reads.count() < depth && self.requested < info.size {
             let (file, position) = (self.file.clone(), self.requested);
-            let len = align_up(info.size - position).min(chunk_bytes) as usize;
-            self.reads.start(async move { file.read_at(position, len).await }).await;
+            let len = (info.size - position).min(chunk_bytes as u64) as usize;
+            self.reads
+                .start(async move { Ok((file.read_at(position, len.next_multiple_of(BLOCK)).await?, len)) })
+                .await;
             self.requested += len as u64;
             self.workshop.pace(len).await?;
         }
-        let expected = (info.size - self.received).min(chunk_bytes) as usize;
-        let chunk = self.reads.oldest().await?.unwrap_or_default();
+        let (chunk, expected) = self.reads.oldest().await?.unwrap_or_default();
         if expected == 0 || chunk.len() < expected {
             let cause = format!("the file ends inside a batch; it should have {} bytes", info.size);
             return Err(damaged(path, self.received + chunk.len() as u64, cause));

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::Progress;
 use crate::config::CleanerConfig;
-use crate::runtime::{Clock, Disk};
+use crate::runtime::{BLOCK, Clock, Disk};
 use crate::storage::StorageError;
 
 /// One cleaner shard's share of the settings.
@@ -16,7 +16,7 @@ use crate::storage::StorageError;
 pub struct Allowance {
     pub key_bytes: u64,
     pub bytes_per_second: Option<f64>,
-    /// The size of a read or a write, in whole blocks.
+    /// The size of a read or a write at full speed, in whole blocks.
     pub chunk_bytes: usize,
 }
 
@@ -67,13 +67,32 @@ pub struct Workshop {
     pub(super) clock: Rc<dyn Clock>,
     pub(super) allowance: Allowance,
     pub(super) watch: Arc<Watch>,
+    is_giving_way: Cell<bool>,
     /// How far ahead of the speed limit the work was, and when.
     ahead_ms: Cell<(f64, i64)>,
 }
 
 impl Workshop {
     pub fn new(disk: Rc<dyn Disk>, clock: Rc<dyn Clock>, allowance: Allowance, watch: Arc<Watch>) -> Self {
-        Self { ahead_ms: Cell::new((0.0, clock.now_ms())), disk, clock, allowance, watch }
+        Self {
+            ahead_ms: Cell::new((0.0, clock.now_ms())),
+            is_giving_way: Cell::new(true),
+            disk,
+            clock,
+            allowance,
+            watch,
+        }
+    }
+
+    /// While it gives way, a producer's write finds at most one short read and one short write ahead of it.
+    pub fn give_way(&self, on: bool) {
+        self.is_giving_way.set(on);
+    }
+
+    /// The size of the next read or write, and how many of its kind may be in flight.
+    pub(super) fn stride(&self) -> (usize, usize) {
+        let chunk_bytes = self.allowance.chunk_bytes;
+        if self.is_giving_way.get() { ((chunk_bytes / 8).next_multiple_of(BLOCK), 1) } else { (chunk_bytes, 4) }
     }
 
     /// Comes with each read and write. It keeps to the speed limit, and lets the shard submit I/O and run other jobs.

@@ -9,8 +9,6 @@ use crate::record::BatchHeader;
 use crate::runtime::{AlignedBuf, File, OpenMode};
 use crate::storage::{Replacement, StorageError};
 
-const WRITES_BEHIND: usize = 2;
-
 pub struct Writer<'a> {
     workshop: &'a Workshop,
     directory: &'a Path,
@@ -18,14 +16,17 @@ pub struct Writer<'a> {
     /// Made by the first write, since an empty replacement needs none.
     file: Option<Rc<dyn File>>,
     chunk: AlignedBuf,
+    /// The length at which `chunk` is written.
+    chunk_bytes: usize,
     position: u64,
     writes: InFlight<()>,
 }
 
 impl<'a> Writer<'a> {
     pub fn new(workshop: &'a Workshop, directory: &'a Path, replacement: Replacement) -> Self {
-        let chunk = AlignedBuf::with_capacity(workshop.allowance.chunk_bytes);
-        Self { workshop, directory, replacement, file: None, chunk, position: 0, writes: InFlight::new() }
+        let (chunk_bytes, _) = workshop.stride();
+        let chunk = AlignedBuf::with_capacity(chunk_bytes);
+        Self { workshop, directory, replacement, file: None, chunk, chunk_bytes, position: 0, writes: InFlight::new() }
     }
 
     pub fn size(&self) -> u64 {
@@ -34,11 +35,11 @@ impl<'a> Writer<'a> {
 
     pub async fn push(&mut self, header: &BatchHeader, body: &[u8]) -> Result<(), StorageError> {
         self.replacement.observe(header);
-        let chunk_bytes = self.workshop.allowance.chunk_bytes;
         for mut rest in [&header.encode(), body] {
-            while let Some(filling) = rest.split_off(..chunk_bytes - self.chunk.len()) {
+            while let Some(filling) = rest.split_off(..self.chunk_bytes - self.chunk.len()) {
                 self.chunk.extend_from_slice(filling);
-                self.write_chunk(AlignedBuf::with_capacity(chunk_bytes)).await?;
+                (self.chunk_bytes, _) = self.workshop.stride();
+                self.write_chunk(AlignedBuf::with_capacity(self.chunk_bytes)).await?;
             }
             self.chunk.extend_from_slice(rest);
         }
@@ -51,7 +52,7 @@ impl<'a> Writer<'a> {
             None => self.workshop.disk.open(&self.replacement.staged_path(self.directory), OpenMode::Create).await?,
         };
         self.file = Some(file.clone());
-        if self.writes.count() == WRITES_BEHIND {
+        while self.writes.count() >= self.workshop.stride().1 {
             self.writes.oldest().await?;
         }
         let (position, chunk) = (self.position, std::mem::replace(&mut self.chunk, next).freeze());

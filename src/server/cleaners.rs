@@ -4,7 +4,6 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use futures::executor::block_on;
 
 use crate::cleaner::{CleanerShard, Cleaners};
 use crate::runtime::{Helper, Mailbox, ShardOptions, SystemClock, UringDisk, spawn_shard};
@@ -16,13 +15,11 @@ pub fn start(cpus: &[Option<usize>], shard_cpus: &[Option<usize>]) -> anyhow::Re
         let files = Helper::start(&format!("cleaner-files-{index}")).context("cannot start a thread")?;
         let options = ShardOptions { name: format!("cleaner-{index}"), cpu, spin: Duration::ZERO };
         spawn_shard(options, mailbox.clone(), std::future::pending::<()>)?;
-        let shares_cpu = cpu.is_none() || shard_cpus.contains(&cpu);
-        block_on(mailbox.call(async move || {
-            if shares_cpu {
-                lower_priority();
-            }
-            CleanerShard::install(Rc::new(UringDisk::new(files, 0)), Rc::new(SystemClock));
-        }));
+        // Nothing waits for these, so a start is not held up by a thread that gets little CPU.
+        mailbox.post(move || CleanerShard::install(Rc::new(UringDisk::new(files, 0)), Rc::new(SystemClock)));
+        if cpu.is_none() || shard_cpus.contains(&cpu) {
+            mailbox.post(lower_priority);
+        }
         Ok(mailbox)
     };
     cpus.iter().enumerate().map(start).collect::<anyhow::Result<_>>().map(Cleaners::new)

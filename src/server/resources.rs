@@ -89,3 +89,29 @@ fn pin_shards(cpus: Vec<usize>, count: usize) -> Vec<Option<usize>> {
     }
     cpus.into_iter().take(count).map(Some).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// An unpinned thread shows as -1.
+    fn placed(cores: usize, settings: &str) -> (Vec<i32>, Vec<i32>) {
+        let settings: Vec<_> = settings.split_whitespace().map(String::from).collect();
+        let config = crate::config::load(None, &settings).unwrap().config;
+        let (shards, cleaners) = place(&config, &Vec::from_iter(0..cores), cores);
+        let numbers = |cpus: Vec<Option<usize>>| cpus.iter().map(|cpu| cpu.map_or(-1, |cpu| cpu as i32)).collect();
+        (numbers(shards), numbers(cleaners))
+    }
+
+    #[test]
+    fn the_cleaner_gets_a_core_only_where_one_can_be_spared() {
+        assert_eq!(placed(4, ""), (vec![0, 1, 2, 3], vec![-1]));
+        assert_eq!(placed(5, ""), (vec![0, 1, 2, 3], vec![4]));
+        assert_eq!(placed(5, "shard.count=5"), (vec![0, 1, 2, 3, 4], vec![-1]));
+        assert_eq!(placed(5, "shard.cpus=3-4"), (vec![3, 4], vec![-1]));
+        assert_eq!(placed(5, "log.cleaner.enable=false"), (vec![0, 1, 2, 3, 4], vec![-1]));
+        assert_eq!(placed(8, "log.cleaner.threads=3"), (vec![0, 1, 2, 3, 4, 5], vec![7, 6, 7]));
+        assert_eq!(placed(3, "cleaner.cpus=0"), (vec![1, 2], vec![0]));
+        assert_eq!(placed(1, "cleaner.cpus=0"), (vec![0], vec![0]));
+    }
+}

@@ -173,6 +173,7 @@ impl Log {
         segment.observe(header, store.limits.index_interval);
         self.state.borrow_mut().observe(header, now_ms);
         self.appended_bytes.set(self.appended_bytes.get() + size);
+        store.appended_bytes.set(store.appended_bytes.get() + size);
         self.appended_ms.set(now_ms);
         store.settle_later(self, &segment);
         Ok(store.journal.enlist(self, size, urgency))

@@ -45,6 +45,7 @@ pub struct Store {
     failure: RefCell<Option<StorageError>>,
     pub(super) closing: Cell<bool>,
     pub(super) reserve: Reserve,
+    pub(super) appended_bytes: Cell<u64>,
 }
 
 impl Store {
@@ -78,6 +79,7 @@ impl Store {
             failure: RefCell::new(None),
             closing: Cell::new(false),
             reserve: Reserve::default(),
+            appended_bytes: Cell::new(0),
         })
     }
 
@@ -101,6 +103,11 @@ impl Store {
 
     pub fn logs(&self) -> Vec<Rc<Log>> {
         self.logs.borrow().values().filter(|log| !log.is_deleted()).cloned().collect()
+    }
+
+    /// To all its logs, since it was opened.
+    pub fn appended_bytes(&self) -> u64 {
+        self.appended_bytes.get()
     }
 
     pub fn log_count(&self) -> usize {

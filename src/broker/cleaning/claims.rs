@@ -45,6 +45,12 @@ impl Claims {
         });
     }
 
+    fn begin(&self, id: LogId) -> Arc<Watch> {
+        let watch = Arc::<Watch>::default();
+        self.by_id.borrow_mut().insert(id, Claim::Running { watch: watch.clone(), owes_retention: false });
+        watch
+    }
+
     fn get(&self, id: LogId) -> Option<Claim> {
         let has_lapsed = |claim: &Claim| matches!(claim, Claim::SetAside { until, .. } if *until <= Instant::now());
         self.by_id.borrow().get(&id).filter(|claim| !has_lapsed(claim)).cloned()
@@ -83,11 +89,7 @@ impl Shard {
         let found =
             Situation::of(partition.log(), partition.high_watermark(), &config, lowest_committed, now_ms()).assess();
         let task = if trigger == Trigger::Demand { found.on_demand } else { found.due.map(|(_, task)| task) };
-        Ok(task.map(|task| {
-            let watch = Arc::<Watch>::default();
-            claims.by_id.borrow_mut().insert(id, Claim::Running { watch: watch.clone(), owes_retention: false });
-            (task, watch)
-        }))
+        Ok(task.map(|task| (task, claims.begin(id))))
     }
 
     pub(super) fn release(&self, id: LogId, failure: Option<StorageError>) {
@@ -100,6 +102,16 @@ impl Shard {
         if let Some(cause) = failure.filter(|cause| *cause != StorageError::Closed) {
             let pause = if matches!(cause, StorageError::Damaged { .. }) { RETRY_DAMAGED_AFTER } else { RETRY_AFTER };
             self.claims.by_id.borrow_mut().insert(id, Claim::SetAside { cause, until: Instant::now() + pause });
+        }
+    }
+
+    /// A crash can leave the output of a compaction in a partition that is not due for another.
+    pub(super) async fn remove_abandoned(&self, partition: &Partition) {
+        let log = partition.log();
+        if partition.config().compact && self.claims.is_free(log.id) && log.size() > 0 {
+            self.claims.begin(log.id);
+            let outcome = log.remove_abandoned().await;
+            self.release(log.id, outcome.err());
         }
     }
 

@@ -1,14 +1,23 @@
 //! One visit of a cleaner shard to one partition.
 
+use std::convert::Infallible;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use crate::broker::Node;
-use crate::cleaner::{Allowance, CleanerShard, OFFSETS_UNKNOWN, Owner, Work, Workshop, perform};
+use futures::future::{Either, select};
+
+use crate::broker::{Node, Shard};
+use crate::cleaner::{Allowance, CleanerShard, OFFSETS_UNKNOWN, Owner, Watch, Work, Workshop, perform};
 use crate::config::TopicConfig;
 use crate::partition::LogId;
+use crate::runtime::sleep;
 use crate::storage::{Log, StorageError};
+
+const REGULATE_EVERY: Duration = Duration::from_millis(50);
+/// At a dirty ratio of a half, the cleaner reads up to four bytes for each that was produced.
+const LEAST_LEAD: u64 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trigger {
@@ -46,7 +55,9 @@ impl Node {
         let Some((task, watch)) = claim.await? else { return Ok(false) };
         let (allowance, began) = (Allowance::new(&self.config.cleaner), Instant::now());
         let workshop = Workshop::new(cleaner.disk.clone(), cleaner.clock.clone(), allowance, watch.clone());
-        let outcome = perform(task, &RemoteOwner { node: self, place }, &workshop).await;
+        let owner = RemoteOwner { node: self, place };
+        let (work, regulator) = (pin!(perform(task, &owner, &workshop)), pin!(self.regulate(&workshop, &watch)));
+        let Either::Left((outcome, _)) = select(work, regulator).await;
         let name = format!("{}-{}", place.topic, id.partition);
         match &outcome {
             Ok(()) if task.work == Work::Survey => {}
@@ -60,6 +71,24 @@ impl Node {
         let failure = outcome.clone().err();
         self.on_shard(place.shard, async move |shard| shard.release(id, failure)).await;
         outcome.map(|()| true)
+    }
+
+    /// Has a compaction give way on the disk while producers write, for as long as it stays well ahead of them.
+    async fn regulate(&self, workshop: &Workshop, watch: &Watch) -> Infallible {
+        let appended_bytes = async || -> u64 {
+            let of_shard = async |shard: Rc<Shard>| {
+                shard.partitions.stores().iter().map(|store| store.appended_bytes()).sum::<u64>()
+            };
+            self.on_every_shard(of_shard).await.into_iter().sum()
+        };
+        let at_start = appended_bytes().await;
+        let mut before = at_start;
+        loop {
+            sleep(REGULATE_EVERY).await;
+            let now = appended_bytes().await;
+            workshop.give_way(now > before && (now - at_start) * LEAST_LEAD <= watch.progress().bytes_done);
+            before = now;
+        }
     }
 
     pub(super) async fn lowest_committed(&self, place: &Place) -> i64 {

@@ -61,6 +61,9 @@ impl Node {
 impl Shard {
     async fn run_retention(self: Rc<Self>) {
         sleep(self.node.config.initial_task_delay).await;
+        for partition in self.partitions.all() {
+            self.remove_abandoned(&partition).await;
+        }
         loop {
             self.visit_partitions(|partition| self.apply_retention(partition)).await;
             sleep(self.node.config.retention_check_interval.max(LEAST_PAUSE)).await;

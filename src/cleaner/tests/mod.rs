@@ -5,10 +5,12 @@ mod property;
 mod rules;
 
 use std::path::Path;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use futures::future::select;
 use uuid::Uuid;
 
 use super::{Allowance, Owner, Situation, Task, Watch, Workshop, perform};
@@ -122,7 +124,14 @@ impl Bench {
 
     async fn perform(&self, task: Task, allowance: Allowance, watch: Arc<Watch>) -> Result<(), StorageError> {
         let (disk, clock) = self.machine.devices();
-        perform(task, self, &Workshop::new(disk, clock, allowance, watch)).await
+        let workshop = Workshop::new(disk, clock, allowance, watch);
+        let changing_pace = async {
+            loop {
+                workshop.give_way(self.machine.simulation.below(2) == 0);
+                self.sleep_ms(3).await;
+            }
+        };
+        select(pin!(perform(task, self, &workshop)), pin!(changing_pace)).await.factor_first().0
     }
 
     /// Reads as a consumer does, which must never stall before the end.

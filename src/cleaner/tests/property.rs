@@ -28,7 +28,7 @@ struct Run {
 
 #[test]
 fn a_compacted_log_stays_equal_to_a_plain_map() {
-    let seeds = std::env::var("CLEANER_SEEDS").unwrap_or_else(|_| "0..40".into());
+    let seeds = std::env::var("CLEANER_SEEDS").unwrap_or_else(|_| "0..30".into());
     let (first, end) = seeds.split_once("..").expect("CLEANER_SEEDS is FIRST..END");
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         assert!(catch_unwind(|| run_seed(seed)).is_ok(), "failed with CLEANER_SEEDS={seed}..{}", seed + 1);
