@@ -9,6 +9,7 @@ from typing import Any
 import references
 import wire
 from broker import Failure
+from compaction import compaction, while_cleaning
 from lab import Lab, Report
 from lookup import key_lookup
 from preflight import preflight
@@ -224,6 +225,8 @@ SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
         commits,
         stored_offsets,
         preflight,
+        compaction,
+        while_cleaning,
         key_lookup,
     )
 }

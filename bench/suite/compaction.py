@@ -1,0 +1,129 @@
+"""Compaction beside a plain copy of the same files, and what it costs producers."""
+
+import json
+import shutil
+import time
+import urllib.request
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import median
+
+from broker import Broker, Failure
+from lab import Lab, Report
+from results import Row, Target
+
+TOPIC = "table"
+# No dirty ratio is above 1, so the cleaner works only when it is asked to.
+FILL = (
+    f"--topic {TOPIC} --topic-config cleanup.policy=compact --topic-config min.cleanable.dirty.ratio=1 "
+    "--partitions 1 --producers 1 --consumers 0 --record-size 1K --batch-records 64 --warmup 0s --duration 600s"
+)
+DEDUPE_BUFFER_MIB = 128
+
+
+def records(lab: Lab) -> int:
+    return 2**15 if lab.quick else 2**21
+
+
+def fill(lab: Lab, broker: Broker, keys: int) -> None:
+    """Each record's key is drawn at random from `keys`."""
+    broker.start()
+    lab.bench(broker, f"{FILL} --keys {keys} --max-bytes {records(lab)}K", None)
+    # A restart completes the files, and resets the peak of memory.
+    broker.stop()
+    broker.start()
+
+
+def segments(broker: Broker) -> list[Path]:
+    return sorted((broker.home / "data" / f"{TOPIC}-0").glob("*.log"))
+
+
+def copy_seconds(lab: Lab, broker: Broker) -> float:
+    """Until the copies are durable, as the cleaner's output is. Direct writes left nothing in the page cache."""
+    target = broker.home / "copies"
+    target.mkdir()
+    began = time.monotonic()
+    lab.output(["cp", "--reflink=never", *map(str, segments(broker)), str(target)], lab.broker_cpu)
+    lab.output(["sync", *map(str, target.iterdir())], lab.broker_cpu)
+    seconds = time.monotonic() - began
+    shutil.rmtree(target)
+    lab.output(["sync", "--file-system", str(broker.home)], lab.broker_cpu)
+    return seconds
+
+
+def compact_seconds(broker: Broker) -> float:
+    settings = dict(line.split("=", 1) for line in broker.config.read_text().splitlines())
+    url = f"http://{settings['admin.listener']}/v1/topics/{TOPIC}/compaction"
+    without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    began = time.monotonic()
+    try:
+        with without_proxy.open(url, data=b"", timeout=600) as response:
+            (status,) = json.load(response)["partitions"]
+    except OSError as error:
+        raise Failure(f"compacting failed: {error}") from None
+    if status["dirty_bytes"] or status["uncleanable_bytes"]:
+        raise Failure(f"compacting left work undone: {status}")
+    return time.monotonic() - began
+
+
+def peak_mib(broker: Broker) -> float:
+    return int(Path(f"/proc/{broker.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def compact_once(lab: Lab, keys: int, *, copy: bool) -> Report:
+    with lab.corelane_broker() as broker:
+        fill(lab, broker, keys)
+        report: Report = {"keys": keys, "mib": sum(file.stat().st_size for file in segments(broker)) / 2**20}
+        if copy:
+            report["copy_seconds"] = copy_seconds(lab, broker)
+        resident, cpu = broker.resident_mib(), broker.cpu_seconds()
+        report["seconds"] = compact_seconds(broker)
+        report |= {"cpu_seconds": broker.cpu_seconds() - cpu, "memory_mib": peak_mib(broker) - resident}
+        report["mib_left"] = sum(file.stat().st_size for file in segments(broker)) / 2**20
+    lab.runs.append({"tool": "suite", **report})
+    return report
+
+
+def compaction(lab: Lab) -> Iterator[Row]:
+    """2 GiB of 1 KiB records with a tenth as many keys, beside cp; then with ten times the keys."""
+
+    def mid(runs: list[Report], field: str) -> float:
+        return median(float(run[field]) for run in runs)
+
+    few_keys, many_keys = records(lab) // 10, records(lab)
+    few = lab.repeat(lambda: compact_once(lab, few_keys, copy=True))
+    mib, seconds = mid(few, "mib"), mid(few, "seconds")
+    title, copy_speed = f"Compacting {mib:,.0f} MiB with {few_keys:,} keys", mib / mid(few, "copy_seconds")
+    spent = f"{mid(few, 'cpu_seconds'):.2f} s"
+    yield Row(title, mib / seconds, "MiB/s", "cp and sync", copy_speed, Target("at least", 0.5), spent)
+
+    many = lab.repeat(lambda: compact_once(lab, many_keys, copy=False))
+    title, spent = f"Compacting with {many_keys:,} keys to draw from", f"{mid(many, 'cpu_seconds'):.2f} s"
+    yield Row(title, mid(many, "seconds"), "s", "a tenth of the keys", seconds, Target("at most", 10), spent)
+    memory, buffer = mid(many, "memory_mib"), "log.cleaner.dedupe.buffer.size"
+    yield Row("Memory that it adds", memory, "MiB", buffer, DEDUPE_BUFFER_MIB, Target("at most", 1))
+
+
+def while_cleaning(lab: Lab) -> Iterator[Row]:
+    """Single records at a fixed rate, with the cleaner at rest and at work on the same core and disk."""
+    rate = 500 if lab.quick else 5000
+    load = f"--topic live --partitions 1 --producers 10 --consumers 0 --record-size 100 --batch-records 1 --rate {rate}"
+    timing = (0.3, 1.5)
+
+    def once() -> tuple[Report, Report]:
+        with ThreadPoolExecutor(1) as background, lab.corelane_broker() as broker:
+            # With this many keys the cleaner both reads and writes a great deal.
+            fill(lab, broker, records(lab))
+            at_rest = lab.bench(broker, load, (1, timing[1]))
+            compacting = background.submit(compact_seconds, broker)
+            at_work = lab.bench(broker, load, timing)
+            if compacting.done():
+                lab.note("A compaction ended before the load did, so its effect on producers may be larger than shown.")
+            lab.runs[-1]["compaction_seconds"] = compacting.result()
+        return at_rest, at_work
+
+    runs = lab.repeat(once)
+    for percentile, name, target in [("p50", "median", None), ("p99", "p99", Target("at most", 1.5))]:
+        at_rest, at_work = (median(run[side]["ack_latency_us"][percentile] for run in runs) for side in (0, 1))
+        yield Row(f"{rate:,} records/s while compacting, {name} ack", at_work, "µs", "cleaner at rest", at_rest, target)
