@@ -193,7 +193,7 @@ def test_a_damaged_partition_is_set_aside_and_the_others_go_on(broker, raw):
     damaged = file.read_bytes().replace(b"new", b"now")
     file.write_bytes(damaged)
     with broker.start().connect() as again:
-        assert file.name in ask(broker, again.await_topic(topic), "POST")["error"]
+        assert file.name in ask(broker, topic, "POST")["error"]
         assert "set aside" in status(broker, topic)["reason"]
         assert (file.read_bytes(), pairs(again, topic, 1)) == (damaged, [(b"k", b"new")])
         file.write_bytes(damaged.replace(b"now", b"new"))

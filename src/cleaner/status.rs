@@ -35,6 +35,11 @@ pub enum CompactionError {
     NotCompacted,
     #[error("the cleaner is turned off by {setting}")]
     Disabled { setting: &'static str },
+    #[error(
+        "compacting partition {partition} was interrupted: its cleanup.policy changed, its records were deleted, or \
+         the broker is stopping"
+    )]
+    Interrupted { partition: i32 },
     #[error("partition {partition} could not be compacted: {cause}")]
     Failed { partition: i32, cause: StorageError },
 }

@@ -86,6 +86,9 @@ impl Shard {
         let partition = self.open_partition(id)?;
         partition.log().store().check_writable()?;
         let config = partition.config();
+        if !config.compact {
+            return Err(StorageError::Closed);
+        }
         let found =
             Situation::of(partition.log(), partition.high_watermark(), &config, lowest_committed, now_ms()).assess();
         let task = if trigger == Trigger::Demand { found.on_demand } else { found.due.map(|(_, task)| task) };

@@ -61,7 +61,10 @@ impl Node {
         place: Place,
     ) -> Result<(), CompactionError> {
         let (node, partition) = (self.clone(), place.id.partition);
-        let failed = |cause| CompactionError::Failed { partition, cause };
+        let failed = |cause| match cause {
+            StorageError::Closed => CompactionError::Interrupted { partition },
+            cause => CompactionError::Failed { partition, cause },
+        };
         rolled.await.map_err(failed)?;
         let attempts = self.cleaners.run(async move |cleaner| {
             for _ in 0..ON_DEMAND_ATTEMPTS {
