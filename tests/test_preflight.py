@@ -49,6 +49,31 @@ def test_a_warning_fails_only_a_strict_run_and_can_be_ignored(root):
     assert (status, checks["vm.max_map_count"]["status"]) == (0, "skip")
 
 
+def test_closed_pipes_leave_the_exit_status_to_the_checks(root):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [BINARY, "preflight", "--root", root, "--set", "preflight.ignore=draws.a.warning"]
+    with os.fdopen(writer) as closed:
+        for flags, status in [([], 0), (["--strict", "--emit-sysctl"], 1), (["--config", "missing"], 2)]:
+            assert subprocess.call([*command, *flags], stdout=closed, stderr=closed, timeout=60) == status
+
+
+def test_an_emitted_file_comes_with_the_reason_for_the_exit_status(root):
+    result = run_cli("preflight", "--root", root, "--emit-sysctl", "--strict")
+    assert result.returncode == 1
+    assert result.stderr.startswith("warn: vm.max_map_count")
+
+
+def test_a_metadata_directory_of_its_own_is_checked_too(root):
+    result = run_cli("preflight", "--root", root, "--json", "--set=log.dirs=/a", "--set=metadata.log.dir=/b")
+    checks = json.loads(result.stdout)["checks"]
+    assert [check["path"] for check in checks if check["id"] == "data_dir.filesystem"] == ["/a", "/b"]
+
+
+def test_kafka_is_not_silently_judged_by_corelanes_default_directory(root):
+    assert "log.dirs" in run_cli("preflight", "--root", root, "--for", "kafka").stderr
+
+
 def test_a_misspelt_ignore_is_told_the_nearest_check(root):
     result = run_cli("preflight", "--root", root, "--set", "preflight.ignore=vm.swapiness")
     assert "the nearest is vm.swappiness" in result.stderr

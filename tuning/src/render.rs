@@ -26,7 +26,7 @@ impl Report {
         let counts = [Status::Fail, Status::Warn, Status::Info, Status::Unknown, Status::Pass, Status::Skip]
             .map(|status| format!("{} {status}", self.checks.iter().filter(|check| check.status == status).count()));
         out += &format!("{}\n", joined(counts, ", "));
-        if self.checks.iter().any(|finding| finding.setting.is_some()) {
+        if self.checks.iter().any(|finding| !finding.settings.is_empty()) {
             out += &format!("To keep sysctl fixes after a reboot, add the output of --emit-sysctl to {OWN_FILE}.\n");
         }
         out
@@ -35,8 +35,8 @@ impl Report {
     /// Only what needs changing. Comments take whole lines, as `sysctl.d` has no other kind.
     pub fn sysctl_file(&self) -> String {
         let mut out = format!("# Add this to {OWN_FILE}, then run: sysctl --system\n");
-        for finding in &self.checks {
-            let Some(setting) = &finding.setting else { continue };
+        let settings = self.checks.iter().flat_map(|finding| finding.settings.iter().map(move |one| (finding, one)));
+        for (finding, setting) in settings {
             out.push('\n');
             let reason = format!("Found {}. {}", finding.found, finding.why);
             for comment in [&reason].into_iter().chain(&setting.cautions) {
@@ -44,8 +44,14 @@ impl Report {
             }
             out += &format!("{} = {}\n", setting.key, setting.value);
         }
-        if self.checks.iter().all(|finding| finding.setting.is_none()) {
+        if self.checks.iter().all(|finding| finding.settings.is_empty()) {
             out += "# No sysctl that could be read needs changing.\n";
+        }
+        let unread = self.checks.iter().filter(|finding| finding.is_sysctl && finding.status == Status::Unknown);
+        let unread = joined(unread.map(|finding| finding.id), ", ");
+        if !unread.is_empty() {
+            out.push('\n');
+            out += &wrap(&format!("Left out, as they could not be judged: {unread}."), "# ", "# ");
         }
         out
     }

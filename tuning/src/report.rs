@@ -22,6 +22,13 @@ pub enum Status {
     Skip,
 }
 
+impl Status {
+    /// Whether one such finding makes a host unfit.
+    pub fn is_unfit(self, strict: bool) -> bool {
+        self == Self::Fail || (strict && self == Self::Warn)
+    }
+}
+
 impl fmt::Display for Status {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.pad(match self {
@@ -52,7 +59,9 @@ pub struct Finding {
     #[serde(skip)]
     pub(crate) group: &'static str,
     #[serde(skip)]
-    pub(crate) setting: Option<Setting>,
+    pub(crate) is_sysctl: bool,
+    #[serde(skip)]
+    pub(crate) settings: Vec<Setting>,
 }
 
 /// A line for `sysctl.d`.
@@ -82,6 +91,6 @@ pub struct Report {
 impl Report {
     /// Whether no check failed and, if `strict`, none warned.
     pub fn is_fit(&self, strict: bool) -> bool {
-        !self.checks.iter().any(|finding| finding.status == Status::Fail || (strict && finding.status == Status::Warn))
+        !self.checks.iter().any(|finding| finding.status.is_unfit(strict))
     }
 }

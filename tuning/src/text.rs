@@ -37,7 +37,14 @@ pub(crate) fn cpu_list(cpus: &CpuSet) -> String {
 pub(crate) fn active_choice(text: &str) -> Option<String> {
     let words: Vec<&str> = text.split_whitespace().collect();
     let bracketed = words.iter().find_map(|word| word.strip_prefix('[')?.strip_suffix(']'));
-    bracketed.or(if let [only] = words[..] { Some(only) } else { None }).map(str::to_owned)
+    bracketed.or(if let [only] = words[..] { Some(only) } else { None }).filter(|word| is_name(word)).map(str::to_owned)
+}
+
+/// Whether the kernel could have given this name to a scheduler, a governor or a clock.
+pub(crate) fn is_name(text: &str) -> bool {
+    text.len() <= 64
+        && text.starts_with(|first: char| first.is_ascii_alphabetic())
+        && text.chars().all(|character| character.is_ascii_alphanumeric() || "_-+.".contains(character))
 }
 
 /// What follows `name` in a file of `name value` or `name: value` lines.
@@ -64,7 +71,13 @@ pub(crate) fn size(bytes: u64) -> String {
 pub(crate) fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
-        if character.is_control() { safe.extend(character.escape_default()) } else { safe.push(character) }
+        // These break or reorder a line without being control characters.
+        let moves_text = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if character.is_control() || moves_text {
+            safe.extend(character.escape_default())
+        } else {
+            safe.push(character)
+        }
     }
     safe
 }
@@ -94,6 +107,11 @@ mod tests {
     fn a_field_is_matched_by_its_whole_name() {
         assert_eq!(field("nr_dirty_threshold 9\nnr_dirty 4\n", "nr_dirty"), Some("4"));
         assert_eq!(field("Seccomp_filters:\t1\n", "Seccomp"), None);
+    }
+
+    #[test]
+    fn text_cannot_reorder_a_line() {
+        assert_eq!(printable("é\u{202e}\u{9b}"), r"é\u{202e}\u{9b}");
     }
 
     #[test]

@@ -48,6 +48,8 @@ pub struct Sharded {
     pub locked_bytes_per_shard: u64,
     /// File descriptors that a shard holds whatever the load: file cache, pipes and rings.
     pub descriptors_per_shard: u64,
+    /// How much of the open-file limit each connection needs, as the broker keeps a share of it for storage.
+    pub descriptors_per_connection: u64,
     pub pipes_per_shard: u64,
     pub pipe_bytes: u64,
     /// Direct writes are aligned to this many bytes.

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use corelane_tuning::{DirtyPages, Engine, Finding, Host, Report, Status, inspect};
+use corelane_tuning::{DirtyPages, Engine, Finding, Host, Report, inspect};
 use serde::Serialize;
 
 use self::probe::Probe;
@@ -85,7 +85,7 @@ impl PreflightArgs {
             Err(Error::Failed(message)) => (1, message),
             Err(Error::Usage(message)) => (2, message),
         };
-        eprintln!("error: {message}");
+        note(format_args!("error: {message}"));
         ExitCode::from(status)
     }
 
@@ -104,12 +104,15 @@ impl PreflightArgs {
         // What Corelane makes of a setting says nothing about what Kafka does.
         let notices = loaded.notices.iter().filter(|notice| notice.is_warning() && self.broker == Broker::Corelane);
         for warning in notices.map(ToString::to_string).chain(workload::unknown_ignores(config)) {
-            eprintln!("warning: {warning}");
+            note(format_args!("warning: {warning}"));
         }
 
         let mut workload = workload::describe(config, &self.load, self.root.is_none());
         if self.broker == Broker::Kafka {
             workload.engine = Engine::PageCache;
+            if config.log_dirs == [PathBuf::from("./data")] {
+                note("warning: judging the disk under ./data; name Kafka's own with --config or --set log.dirs=DIRS");
+            }
         }
         let report = inspect(&host, &workload);
         let probes = if self.probe { probe::measure(&config.log_dirs) } else { Vec::new() };
@@ -119,8 +122,8 @@ impl PreflightArgs {
         }
         if self.emit_sysctl {
             // The file alone would not explain the exit status.
-            for finding in report.checks.iter().filter(|finding| finding.status == Status::Fail) {
-                eprintln!("fail: {finding}");
+            for finding in report.checks.iter().filter(|finding| finding.status.is_unfit(self.strict)) {
+                note(format_args!("{}: {finding}", finding.status));
             }
         }
         Ok(report.is_fit(self.strict) && probes.iter().all(Probe::succeeded))
@@ -135,7 +138,11 @@ impl PreflightArgs {
             return serde_json::to_string_pretty(&json).expect("a report holds only strings and numbers") + "\n";
         }
         let colour = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        probes.iter().fold(report.text(colour), |text, probe| format!("{text}\n{probe}"))
+        probes.iter().fold(report.text(colour), |text, probe| {
+            // Kafka acknowledges without a sync, so these figures do not predict its latency.
+            let forecast = if self.broker == Broker::Corelane { probe.forecast() } else { String::new() };
+            format!("{text}\n{probe}{forecast}")
+        })
     }
 
     fn watch(&self, host: &Host) -> Result<bool, Error> {
@@ -150,6 +157,11 @@ impl PreflightArgs {
             std::thread::sleep(WATCH_INTERVAL);
         }
     }
+}
+
+/// Unlike `eprintln!`, it survives a closed pipe, and so leaves the exit status to the checks.
+fn note(line: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "{line}");
 }
 
 fn print(text: &str) -> Result<(), Error> {

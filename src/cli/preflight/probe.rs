@@ -56,7 +56,7 @@ pub fn measure(directories: &[PathBuf]) -> Vec<Probe> {
     // All made before there is another thread, which could take a Ctrl-C while a file still has its name.
     let files: Vec<_> = directories.iter().map(|directory| corelane_tuning::scratch_file(directory)).collect();
     let probes = directories.iter().zip(files).map(|(directory, file)| {
-        eprintln!("Measuring the disk under {directory:?} ...");
+        super::note(format_args!("Measuring the disk under {directory:?} ..."));
         let outcome = match file.context("cannot create a file").and_then(measure_on_a_shard) {
             Ok(figures) => Outcome::Measured(figures),
             Err(error) => Outcome::Failed { error: format!("{error:#}") },
@@ -129,6 +129,20 @@ impl Probe {
     pub fn succeeded(&self) -> bool {
         matches!(self.outcome, Outcome::Measured(_))
     }
+
+    /// What the figures mean for a broker that syncs before it acknowledges. Empty if there are none.
+    pub fn forecast(&self) -> String {
+        let Outcome::Measured(figures) = &self.outcome else { return String::new() };
+        let [p50, p99] = [figures.sync_latency_us.p50, figures.sync_latency_us.p99].map(|micros| micros as f64 / 1e3);
+        let rate = figures.write_bytes_per_second as f64 / 1e6;
+        // Under load a request waits out the round in progress, and then its own.
+        let (loaded, tail, halved) = (2.0 * p50, p50 + p99, rate / 2.0);
+        format!(
+            "  With acks=all, expect the disk to add {p50:.2} to {loaded:.2} ms to a small request, and {tail:.2} ms at \
+             the tail.\n  Expect it to take in at most {rate:.0} MB/s of large batches, or {halved:.0} MB/s of small \
+             ones, replicas included.\n"
+        )
+    }
 }
 
 impl fmt::Display for Probe {
@@ -145,18 +159,6 @@ impl fmt::Display for Probe {
             out,
             "  4 KiB write + sync   mean {mean:.2} ms, p50 {p50:.2} ms, p99 {p99:.2} ms, max {max:.2} ms ({samples} samples)"
         )?;
-        writeln!(out, "  4 MiB write + sync   {rate:.0} MB/s")?;
-        // Under load a request waits out the round in progress, and then its own.
-        writeln!(
-            out,
-            "  With acks=all, expect the disk to add {p50:.2} to {:.2} ms to a small request, and {:.2} ms at the tail.",
-            2.0 * p50,
-            p50 + p99
-        )?;
-        writeln!(
-            out,
-            "  Expect it to take in at most {rate:.0} MB/s of large batches, or {:.0} MB/s of small ones, replicas included.",
-            rate / 2.0
-        )
+        writeln!(out, "  4 MiB write + sync   {rate:.0} MB/s")
     }
 }

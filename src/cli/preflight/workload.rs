@@ -16,6 +16,8 @@ const SAMPLED_PARTITIONS: usize = 8;
 const LOCKED_BYTES_PER_SHARD: u64 = 512 << 10;
 /// Rings, pipes, journals and a few open segments.
 const DESCRIPTORS_PER_SHARD: u64 = 64;
+/// Storage may take 7/16 of the limit, and connections beyond the rest are refused.
+const DESCRIPTORS_PER_CONNECTION: u64 = 2;
 const PIPES_PER_SHARD: u64 = 4;
 const PIPE_BYTES: u64 = 1 << 20;
 
@@ -67,6 +69,7 @@ pub fn describe(config: &BrokerConfig, load: &Load, on_this_host: bool) -> Workl
     let TopicConfig { segment_bytes, retention_bytes, .. } = TopicConfig::resolve(config, &none, &none, &none);
     let partitions = if on_this_host { partition_dirs(&config.log_dirs) } else { Vec::new() };
     let present_bytes = || mean_segments(&partitions).saturating_mul(segment_bytes);
+    let metadata_dir = Some(&config.metadata_log_dir).filter(|directory| !config.log_dirs.contains(directory));
     Workload {
         engine: Engine::Sharded(Sharded {
             shards: config.shard_count.or(config.shard_cpus.as_ref().map(Vec::len)).map(|count| count as u64),
@@ -76,12 +79,13 @@ pub fn describe(config: &BrokerConfig, load: &Load, on_this_host: bool) -> Workl
             least_locked_bytes: LOCKED_BYTES_PER_SHARD,
             locked_bytes_per_shard: LOCKED_BYTES_PER_SHARD,
             descriptors_per_shard: DESCRIPTORS_PER_SHARD,
+            descriptors_per_connection: DESCRIPTORS_PER_CONNECTION,
             pipes_per_shard: PIPES_PER_SHARD,
             pipe_bytes: PIPE_BYTES,
             alignment: BLOCK as u32,
             opcodes: OPCODES,
         }),
-        data_dirs: config.log_dirs.clone(),
+        data_dirs: config.log_dirs.iter().chain(metadata_dir).cloned().collect(),
         partitions: load.partitions.unwrap_or(partitions.len() as u64),
         partition_bytes: load.partition_bytes.or(retention_bytes).unwrap_or_else(present_bytes),
         segment_bytes,

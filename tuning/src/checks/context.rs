@@ -33,6 +33,11 @@ impl<'a> Context<'a> {
         Self { supposed, ring: OnceCell::new(), ..*self }
     }
 
+    /// A fix that has no effect from inside a container.
+    pub fn on_host(&self, fix: String) -> String {
+        if self.in_container { format!("on the host, not in the container: {fix}") } else { fix }
+    }
+
     pub fn mounts(&self) -> Fact<&'a MountTable> {
         self.mounts.as_ref().map_err(Unknown::clone)
     }

@@ -1,9 +1,9 @@
 //! Where the broker's threads run, and what slows them there.
 
 use super::{Check, Context, Rule, Sharded, Verdict};
-use crate::host::{Fact, cgroup, optional, process};
+use crate::host::{Fact, Unknown, cgroup, optional, process};
 use crate::report::Status::{Fail, Info, Warn};
-use crate::text::{CpuSet, cpu_list, joined, parse_cpu_list};
+use crate::text::{CpuSet, cpu_list, is_name, joined, parse_cpu_list};
 
 const SLOW_CLOCKS: [&str; 4] = ["hpet", "acpi_pm", "jiffies", "xen"];
 /// How common network drivers name the interrupts of their receive queues, in lower case.
@@ -84,7 +84,7 @@ fn governor(context: &Context) -> Fact<Verdict> {
     if governors.is_empty() {
         return Ok(Verdict::skip("no frequency scaling, as in most virtual machines"));
     }
-    let fix = format!("cpupower -c {} frequency-set -g performance", cpu_list(&slow));
+    let fix = context.on_host(format!("cpupower -c {} frequency-set -g performance", cpu_list(&slow)));
     Ok(Verdict::pass_if(slow.is_empty(), Info, joined(governors, ", "), fix))
 }
 
@@ -97,6 +97,9 @@ fn numa(context: &Context, _: &Sharded) -> Fact<Verdict> {
             used.insert(node);
         }
     }
+    if used.is_empty() {
+        return Err(Unknown::new("/sys/devices/system/node", format_args!("no node has CPUs {}", cpu_list(&cpus))));
+    }
     let allowed = process::memory_nodes(context.host)?;
     let found = format!("CPUs on nodes {}; memory on nodes {}", cpu_list(&used), cpu_list(&allowed));
     let fix = format!("set cpuset.mems to {} (AllowedMemoryNodes= in systemd)", cpu_list(&(&used | &allowed)));
@@ -105,6 +108,9 @@ fn numa(context: &Context, _: &Sharded) -> Fact<Verdict> {
 
 fn interrupts(context: &Context, _: &Sharded) -> Fact<Verdict> {
     let table = context.host.text("/proc/interrupts")?;
+    if !table.trim_start().starts_with("CPU") {
+        return Err(Unknown::unexpected("/proc/interrupts", "a table with a column for each CPU", &table));
+    }
     let queues = table.lines().filter_map(|line| {
         let name = line.split_whitespace().next_back()?.to_ascii_lowercase();
         let irq = line.split_once(':')?.0.trim().parse::<u32>().ok()?;
@@ -119,6 +125,9 @@ fn interrupts(context: &Context, _: &Sharded) -> Fact<Verdict> {
         let file = format!("/proc/irq/{irq}/effective_affinity_list");
         serving.extend(context.host.parse(file, "a list of CPUs", parse_cpu_list)?);
     }
+    if serving.is_empty() {
+        return Err(Unknown::new("/proc/irq", "no network queue has a CPU in its effective_affinity_list"));
+    }
     let cpus = context.cpus()?;
     let crowded = serving.len() == 1 && cpus.len() > 1 && serving.is_subset(&cpus);
     let irqs = cpu_list(&queues.iter().map(|irq| *irq as usize).collect());
@@ -126,7 +135,12 @@ fn interrupts(context: &Context, _: &Sharded) -> Fact<Verdict> {
         "write other CPUs to /proc/irq/N/smp_affinity_list for N in {irqs}, and ban those IRQs in irqbalance; \
          a card with one queue needs more (ethtool -L), or a CPU that the broker does not use"
     );
-    Ok(Verdict::pass_if(!crowded, Info, format!("network IRQs {irqs} on CPUs {}", cpu_list(&serving)), fix))
+    Ok(Verdict::pass_if(
+        !crowded,
+        Info,
+        format!("network IRQs {irqs} on CPUs {}", cpu_list(&serving)),
+        context.on_host(fix),
+    ))
 }
 
 fn clock(context: &Context) -> Fact<Verdict> {
@@ -136,9 +150,11 @@ fn clock(context: &Context) -> Fact<Verdict> {
         return Ok(Verdict::pass(current));
     }
     let available = context.host.text(file("available")).unwrap_or_default();
-    let is_better = |name: &&str| !SLOW_CLOCKS.contains(name) && *name != "refined-jiffies";
-    let fix = match available.split_whitespace().find(is_better).map(crate::text::shell_word) {
-        Some(better) => format!("echo {better} > {}, and boot with clocksource={better}", file("current")),
+    let is_better = |name: &&str| is_name(name) && !SLOW_CLOCKS.contains(name) && *name != "refined-jiffies";
+    let fix = match available.split_whitespace().find(is_better) {
+        Some(better) => {
+            context.on_host(format!("echo {better} > {} (and boot with clocksource={better})", file("current")))
+        }
         None => "no faster source is listed as available; the kernel log says why".to_owned(),
     };
     Ok(Verdict::new(Warn, current, fix))

@@ -9,6 +9,7 @@ use crate::report::Status::{Fail, Info, Pass, Warn};
 use crate::text::{GIB, active_choice, joined, shell_word, size};
 
 const MOVE_FIX: &str = "put the directory on a local XFS or ext4 volume";
+const OWNER_FIX: &str = "create the directory and give it to the broker's user (chown); check as that user";
 const NO_DISK: &str = "the file system names no block device";
 
 type Rule = fn(&Context, &Fact<DataDir>) -> Fact<Verdict>;
@@ -124,12 +125,15 @@ fn direct_io(context: &Context, directory: &Fact<DataDir>) -> Fact<Verdict> {
         return Ok(Verdict::skip(NEEDS_LIVE_HOST));
     }
     let in_memory = mount(directory).is_ok_and(|mount| mount.filesystem == "tmpfs");
-    let directory = located(directory)?;
+    let directory = match directory {
+        Ok(directory) => directory,
+        Err(out_of_reach) => return Ok(Verdict::new(Fail, out_of_reach, format!("correct the path, or {OWNER_FIX}"))),
+    };
     let alignment = needs.alignment.max(512);
     let verdict = match probes::direct_write(&directory.judged, alignment as usize, context.workload.flush_probe) {
         Err(refusal) => {
             let fix = match refusal.error.raw_os_error() {
-                Some(libc::EACCES | libc::EPERM) => "create the directory and give it to the broker's user (chown)",
+                Some(libc::EACCES | libc::EPERM) => OWNER_FIX,
                 Some(libc::EROFS) => "mount it read-write; under systemd, name it in ReadWritePaths=",
                 Some(libc::ENOSPC | libc::EDQUOT) => "free some space, or grow the volume",
                 Some(libc::ENOTDIR) => "name a directory, not a file",
@@ -160,13 +164,22 @@ fn filesystem(_: &Context, directory: &Fact<DataDir>) -> Fact<Verdict> {
     })
 }
 
-fn mount_safety(_: &Context, directory: &Fact<DataDir>) -> Fact<Verdict> {
+/// A container's mount points are not the host's, so no command can be given for one.
+fn remount(context: &Context, mount: &Mount, change: &str, command: String) -> String {
+    match context.in_container {
+        true => context.on_host(format!("mount the volume behind {} {change}", shell_word(&mount.point))),
+        false => command,
+    }
+}
+
+fn mount_safety(context: &Context, directory: &Fact<DataDir>) -> Fact<Verdict> {
     let mount = mount(directory)?;
     let present = ["ro", "nobarrier", "barrier=0", "volatile", "fsync=volatile", "data=journal"]
         .into_iter()
         .filter(|option| mount.has_option(option) || mount.has_superblock_option(option));
     let options = joined(present, ",");
     let fix = format!("mount {} again without {options}, and change /etc/fstab to match", shell_word(&mount.point));
+    let fix = remount(context, mount, &format!("without {options}"), fix);
     Ok(match options.as_str() {
         "" => Verdict::pass("no unsafe option"),
         "data=journal" => Verdict::new(Warn, options, fix),
@@ -174,11 +187,11 @@ fn mount_safety(_: &Context, directory: &Fact<DataDir>) -> Fact<Verdict> {
     })
 }
 
-fn noatime(_: &Context, directory: &Fact<DataDir>) -> Fact<Verdict> {
+fn noatime(context: &Context, directory: &Fact<DataDir>) -> Fact<Verdict> {
     let mount = mount(directory)?;
     let found = ["noatime", "relatime"].into_iter().find(|option| mount.has_option(option)).unwrap_or("strictatime");
     let fix = format!("mount -o remount,noatime {} (and in /etc/fstab)", shell_word(&mount.point));
-    Ok(Verdict::pass_if(found == "noatime", Warn, found, fix))
+    Ok(Verdict::pass_if(found == "noatime", Warn, found, remount(context, mount, "with noatime", fix)))
 }
 
 fn largeio(_: &Context, directory: &Fact<DataDir>) -> Fact<Verdict> {
@@ -234,14 +247,16 @@ fn scheduler(context: &Context, directory: &Fact<DataDir>) -> Fact<Verdict> {
     if found.is_empty() {
         return Ok(Verdict::skip(NO_DISK));
     }
-    let fix = format!("{} (and in a udev rule)", joined(fixes, "; "));
+    let fix = context.on_host(format!("{} (and in a udev rule)", joined(fixes, "; ")));
     Ok(Verdict::pass_if(status == Pass, status, joined(found, "; "), fix))
 }
 
 fn write_cache(context: &Context, directory: &Fact<DataDir>) -> Fact<Verdict> {
     let mut found = Vec::new();
     for disk in mount(directory)?.disks(context.host)? {
-        let mode = context.host.word(disk.join("queue/write_cache"))?;
+        let mode = context.host.parse(disk.join("queue/write_cache"), "write back or write through", |text| {
+            ["write back", "write through"].into_iter().find(|mode| *mode == text)
+        })?;
         let fua = optional(context.host.number(disk.join("queue/fua")))?;
         found.push(format!(
             "{}: {mode}{}",

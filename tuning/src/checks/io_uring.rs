@@ -3,7 +3,7 @@
 use super::{Check, Context, NEEDS_LIVE_HOST, ONLY_SHARDED, Rule, Sharded, Verdict};
 use crate::host::probes::Refusal;
 use crate::host::process::{self, Capability};
-use crate::host::{Fact, optional};
+use crate::host::{Fact, Unknown, optional, sysctl_path};
 use crate::report::Status::{self, Fail, Warn};
 use crate::text::joined;
 
@@ -72,7 +72,8 @@ fn disabled(context: &Context, key: &'static str) -> Fact<Verdict> {
             group if process::is_in_group(context.host, group)? => Verdict::pass(format!("1, and in group {group}")),
             group => refused(&format!("1, and not in kernel.io_uring_group ({group})")),
         },
-        Some(other) => refused(&other.to_string()),
+        Some(2) => refused("2"),
+        Some(other) => return Err(Unknown::unexpected(sysctl_path(key), "0, 1 or 2", &other.to_string())),
     })
 }
 

@@ -3,6 +3,7 @@
 use super::{Check, Context, ONLY_SHARDED, Rule, Sharded, Verdict, sysctl};
 use crate::host::Fact;
 use crate::host::process::{self, Capability, Limit};
+use crate::report::Setting;
 use crate::report::Status::{Fail, Warn};
 use crate::text::size;
 use crate::workload::Workload;
@@ -65,21 +66,22 @@ fn open_files(context: &Context) -> Fact<Verdict> {
     let limit = process::hard_limit(context.host, Limit::OpenFiles)?;
     let Workload { partitions, partition_bytes, segment_bytes, connections, .. } = *context.workload;
     let segments = partition_bytes.div_ceil(segment_bytes.max(1)).max(1);
-    let least = match context.sharded() {
-        Some(needs) => context.shards(needs)?.saturating_mul(needs.descriptors_per_shard),
-        None => 0,
+    let (least, for_connections) = match context.sharded() {
+        Some(needs) => (
+            context.shards(needs)?.saturating_mul(needs.descriptors_per_shard),
+            connections.saturating_mul(needs.descriptors_per_connection),
+        ),
+        None => (0, 0),
     };
-    let wanted = partitions.saturating_mul(segments).saturating_add(connections).max(LEAST_OPEN_FILES).max(least);
+    let floor = least.saturating_add(for_connections).max(LEAST_OPEN_FILES);
+    let wanted = partitions.saturating_mul(segments).saturating_add(connections).max(floor);
     // A sandbox may hide the host's ceilings, and the process's own limit is still worth judging.
     let ceiling = |key| context.sysctl::<u64>(key).ok().filter(|ceiling| *ceiling < wanted);
     let verdict = if limit < wanted {
-        let raise = |key| ceiling(key).map(|_| format!("sysctl -w {key}={wanted}, then ")).unwrap_or_default();
-        let fix = format!(
-            "{}{}LimitNOFILE={wanted} in the systemd unit, or docker run --ulimit nofile={wanted}",
-            raise("fs.nr_open"),
-            raise("fs.file-max"),
-        );
-        Verdict::new(if limit < least { Fail } else { Warn }, limit, fix)
+        let raise = |key| ceiling(key).map(|_| Setting { key, value: wanted.to_string(), cautions: Vec::new() });
+        let first = ["fs.nr_open", "fs.file-max"].into_iter().filter_map(raise).collect();
+        let fix = format!("LimitNOFILE={wanted} in the systemd unit, or docker run --ulimit nofile={wanted}");
+        Verdict { first, ..Verdict::new(if limit < least { Fail } else { Warn }, limit, fix) }
     } else if let Some(ceiling) = ceiling("fs.file-max") {
         Verdict::set(Warn, format!("{limit}, but fs.file-max is {ceiling}"), "fs.file-max", wanted)
     } else {
@@ -87,8 +89,7 @@ fn open_files(context: &Context) -> Fact<Verdict> {
     };
     Ok(verdict.wanting(format!(
         "at least {wanted} ({partitions} partitions x {segments} segments + {connections} connections, \
-         and never under {})",
-        LEAST_OPEN_FILES.max(least)
+         and never under {floor})"
     )))
 }
 

@@ -6,6 +6,10 @@ use crate::report::Status::{Fail, Info, Warn};
 use crate::text::{GIB, active_choice, joined, size};
 use crate::watch::DirtyPages;
 
+const HUGE_PAGE_MODES: [&str; 5] = ["always", "defer", "defer+madvise", "madvise", "never"];
+const BACKGROUND_RATIO: u64 = 5;
+const BACKGROUND_BYTES: &str = "vm.dirty_background_bytes";
+
 pub(super) const CHECKS: &[Check] = &[
     Check {
         id: "vm.swappiness",
@@ -89,9 +93,9 @@ fn bytes_form(context: &Context, ratio: u64, key: &str) -> Fact<Option<Verdict>>
 
 fn dirty_background_ratio(context: &Context, key: &'static str) -> Fact<Verdict> {
     let ratio = context.sysctl(key)?;
-    Ok(bytes_form(context, ratio, "vm.dirty_background_bytes")?.unwrap_or_else(|| match ratio {
+    Ok(bytes_form(context, ratio, BACKGROUND_BYTES)?.unwrap_or_else(|| match ratio {
         1..=9 => Verdict::pass(ratio),
-        _ => Verdict::set(Warn, ratio, key, 5),
+        _ => Verdict::set(Warn, ratio, key, BACKGROUND_RATIO),
     }))
 }
 
@@ -106,6 +110,9 @@ fn dirty_ratio(context: &Context, key: &'static str) -> Fact<Verdict> {
         _ if ratio <= background_percent(context)? => {
             Verdict::set(Warn, format!("{ratio}, which is not above the background limit"), key, 60)
         }
+        ..=BACKGROUND_RATIO if background_percent(context)? == 0 && context.sysctl::<u64>(BACKGROUND_BYTES)? == 0 => {
+            Verdict::set(Warn, format!("{ratio}, which is not above the background limit that is advised"), key, 60)
+        }
         _ if context.sharded().is_some() => Verdict::new(Info, ratio, "none needed under direct I/O"),
         _ => Verdict::set(Info, ratio, key, 60),
     };
@@ -117,7 +124,7 @@ fn dirty_ratio(context: &Context, key: &'static str) -> Fact<Verdict> {
 
 fn background_percent(context: &Context) -> Fact<u64> {
     let ratio = context.sysctl("vm.dirty_background_ratio")?;
-    let bytes: u64 = if ratio == 0 { context.sysctl("vm.dirty_background_bytes")? } else { 0 };
+    let bytes: u64 = if ratio == 0 { context.sysctl(BACKGROUND_BYTES)? } else { 0 };
     if bytes == 0 {
         return Ok(ratio);
     }
@@ -136,12 +143,13 @@ fn dirty_pages(context: &Context) -> Fact<Verdict> {
 
 fn huge_pages(context: &Context) -> Fact<Verdict> {
     let file = |name| format!("/sys/kernel/mm/transparent_hugepage/{name}");
-    let enabled = context.host.parse(file("enabled"), "a choice in brackets", active_choice)?;
-    let defrag = context.host.parse(file("defrag"), "a choice in brackets", active_choice)?;
+    let mode = |text: &str| active_choice(text).filter(|mode| HUGE_PAGE_MODES.contains(&mode.as_str()));
+    let enabled = context.host.parse(file("enabled"), "a mode in brackets", mode)?;
+    let defrag = context.host.parse(file("defrag"), "a mode in brackets", mode)?;
     let wrong = [("enabled", !matches!(enabled.as_str(), "always" | "madvise")), ("defrag", defrag == "always")];
     let fixes = wrong.iter().filter(|(_, wrong)| *wrong).map(|(name, _)| format!("echo madvise > {}", file(name)));
     let fix = joined(fixes, "; ");
-    Ok(Verdict::pass_if(fix.is_empty(), Info, format!("enabled={enabled}, defrag={defrag}"), fix))
+    Ok(Verdict::pass_if(fix.is_empty(), Info, format!("enabled={enabled}, defrag={defrag}"), context.on_host(fix)))
 }
 
 fn memory_limit(context: &Context, needs: &Sharded) -> Fact<Verdict> {

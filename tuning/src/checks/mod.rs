@@ -15,6 +15,7 @@ use crate::boot::BootSettings;
 use crate::host::mounts::MountTable;
 use crate::host::{Fact, Host};
 use crate::report::{Finding, Report, Setting, Status};
+use crate::text::joined;
 use crate::workload::{Engine, Sharded, Workload};
 
 const GROUPS: [(&str, &[Check]); 5] = [
@@ -51,12 +52,15 @@ struct Verdict {
     /// Replaces the row's `wanted` with figures for this host.
     wanted: Option<String>,
     fix: String,
+    /// A sysctl that is the whole fix.
     setting: Option<Setting>,
+    /// Sysctls to set before `fix` can work.
+    first: Vec<Setting>,
 }
 
 impl Verdict {
     fn new(status: Status, found: impl ToString, fix: impl ToString) -> Self {
-        Self { status, found: found.to_string(), wanted: None, fix: fix.to_string(), setting: None }
+        Self { status, found: found.to_string(), wanted: None, fix: fix.to_string(), setting: None, first: Vec::new() }
     }
 
     fn pass(found: impl ToString) -> Self {
@@ -117,10 +121,23 @@ impl<R> Check<R> {
             true => Verdict::skip("ignored on request"),
             false => judge().unwrap_or_else(|unknown| Verdict::new(Status::Unknown, unknown, "")),
         };
-        let Verdict { status, found, wanted, fix, setting } = verdict;
+        let Verdict { status, found, wanted, fix, setting, first } = verdict;
         let fix = setting.as_ref().map_or(fix, |setting| sysctl::command(context, setting));
+        let fix = joined(first.iter().map(|setting| sysctl::command(context, setting)).chain([fix]), ", then ");
+        let settings = first.into_iter().chain(setting).collect();
         let wanted = wanted.unwrap_or_else(|| self.wanted.to_owned());
-        Finding { id: self.id, path: None, status, found, wanted, why: self.why, fix, group, setting }
+        Finding {
+            id: self.id,
+            path: None,
+            status,
+            found,
+            wanted,
+            why: self.why,
+            fix,
+            group,
+            is_sysctl: false,
+            settings,
+        }
     }
 }
 
@@ -137,8 +154,9 @@ pub fn inspect(host: &Host, workload: &Workload) -> Report {
     let boot = BootSettings::read(host);
     let mut checks = Vec::new();
     for (group, rows) in GROUPS {
-        checks.extend(rows.iter().map(|check| {
-            check.run(&context, group, || {
+        checks.extend(rows.iter().map(|check| Finding {
+            is_sysctl: check.is_sysctl(),
+            ..check.run(&context, group, || {
                 let now = check.judge(&context)?;
                 if check.is_sysctl() { sysctl::with_next_boot(&context, &boot, check, now) } else { Ok(now) }
             })

@@ -23,10 +23,9 @@ pub(super) fn exactly(context: &Context, key: &'static str, wanted: u64, otherwi
 pub(super) fn command(context: &Context, Setting { key, value, cautions }: &Setting) -> String {
     let assignment = if value.contains(' ') { format!("{key}='{value}'") } else { format!("{key}={value}") };
     let per_namespace = *key == "net.core.somaxconn" || key.starts_with("net.ipv4.tcp_");
-    let command = match (context.in_container, per_namespace) {
-        (true, true) => format!("on the container: docker run --sysctl {assignment}"),
-        (true, false) => format!("on the host, not in the container: sysctl -w {assignment} (and in {OWN_FILE})"),
-        (false, _) => format!("sysctl -w {assignment} (and in {OWN_FILE})"),
+    let command = match context.in_container && per_namespace {
+        true => format!("on the container: docker run --sysctl {assignment}"),
+        false => context.on_host(format!("sysctl -w {assignment} (and in {OWN_FILE})")),
     };
     if cautions.is_empty() { command } else { format!("{command}. {}", joined(cautions, " ")) }
 }
@@ -82,28 +81,39 @@ fn disagreement(
     let value = joined(later, " ");
     let supposed = keys.iter().map(|twin| (*twin, if *twin == key { value.clone() } else { "0".to_owned() }));
     let then = check.judge(&context.supposing(supposed.collect())).ok();
+    let passes_then = then.as_ref().is_some_and(|then| then.status == Status::Pass);
     let needs_change_then = then.is_none_or(|then| then.setting.is_some());
 
     let when = if line.unlinked { "at the next `sysctl --system`" } else { "at the next boot" };
     let what = if key == check.id { value.clone() } else { format!("{key} = {value}") };
     now.found += &format!(" now, but {} sets {what} {when}", line.place());
-    Ok(match (now.status == Status::Pass, needs_change_then) {
+    Ok(match (now.setting.is_none(), needs_change_then) {
         (true, true) => {
             let in_force = keys.iter().rev().find(|twin| context.sysctl::<u64>(twin).is_ok_and(|value| value != 0));
             let kept = keep_live(context, now.found, in_force.unwrap_or(&check.id))?;
             unless_overridden(Verdict { wanted: now.wanted, ..kept }, line)
         }
+        (true, false) if now.status != Status::Pass => now,
         (true, false) => {
             let fix = format!("none needed; edit {} if the live value is the one to keep", line.place());
             Verdict { status: Status::Info, fix, ..now }
         }
-        (false, true) => unless_overridden(now, line),
-        (false, false) => {
-            // The file's value may be above the floor, and a fix never lowers a limit.
-            if let Some(setting) = &mut now.setting {
-                (setting.key, setting.value) = (key, value);
+        (false, _) => {
+            // The file's value may be above the floor, and a fix never lowers a limit, live or to come.
+            match &mut now.setting {
+                Some(setting) if later.len() > 1 => {
+                    let advised = setting.value.split(' ').map_while(|field| field.parse::<u64>().ok());
+                    setting.value = joined(advised.zip(later).map(|(advised, later)| advised.max(*later)), " ");
+                }
+                Some(setting)
+                    if passes_then || (!needs_change_then && setting.value.parse().ok() < later.first().copied()) =>
+                {
+                    (setting.key, setting.value) = (key, value.clone())
+                }
+                _ => {}
             }
-            now
+            let agrees = now.setting.as_ref().is_some_and(|setting| (setting.key, &setting.value) == (key, &value));
+            if agrees { now } else { unless_overridden(now, line) }
         }
     })
 }

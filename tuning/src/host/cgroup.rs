@@ -85,10 +85,11 @@ fn cores(quota: &str, period: u64) -> Option<f64> {
 pub(crate) fn cpuset(host: &Host, mounts: &MountTable) -> Fact<CpuSet> {
     let cgroup = Cgroup::find(host, mounts, "cpuset")?;
     let name = if cgroup.is_v2 { "cpuset.cpus.effective" } else { "cpuset.effective_cpus" };
+    let some_cpus = |list: &str| parse_cpu_list(list).filter(|cpus| !cpus.is_empty());
     for directory in &cgroup.directories {
-        if let Some(cpus) = optional(host.parse(directory.join(name), "a list of CPUs", parse_cpu_list))? {
+        if let Some(cpus) = optional(host.parse(directory.join(name), "a list of CPUs", some_cpus))? {
             return Ok(cpus);
         }
     }
-    host.parse("/sys/devices/system/cpu/online", "a list of CPUs", parse_cpu_list)
+    host.parse("/sys/devices/system/cpu/online", "a list of CPUs", some_cpus)
 }

@@ -11,11 +11,13 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
-use crate::text::printable;
+use crate::text::{is_name, printable};
 
 /// The mount table of a host with thousands of containers is the largest file read.
 const MAX_FILE_BYTES: u64 = 64 << 20;
 const MAX_SYMLINKS: usize = 40;
+/// A name that no file can have: a loop of links must not be left for the live kernel to follow.
+const NOWHERE: &str = "/\0";
 
 /// The machine to inspect.
 #[derive(Clone, Debug)]
@@ -106,8 +108,7 @@ impl Host {
             let Ok(target) = fs::read_link(root.join(&resolved)) else { continue };
             links += 1;
             if links > MAX_SYMLINKS {
-                // A name that no file can have: a loop must not be left for the live kernel to follow.
-                return PathBuf::from("/\0");
+                return PathBuf::from(NOWHERE);
             }
             resolved.pop();
             if target.is_absolute() {
@@ -118,20 +119,21 @@ impl Host {
         Path::new("/").join(resolved)
     }
 
-    fn locate(&self, path: &Path) -> PathBuf {
-        match &self.root {
-            None => path.to_owned(),
-            Some(root) => root.join(self.resolve(path).components().skip(1).collect::<PathBuf>()),
+    fn locate(&self, path: &Path) -> io::Result<PathBuf> {
+        let Some(root) = &self.root else { return Ok(path.to_owned()) };
+        match self.resolve(path) {
+            resolved if resolved == Path::new(NOWHERE) => Err(io::Error::from_raw_os_error(libc::ELOOP)),
+            resolved => Ok(root.join(resolved.components().skip(1).collect::<PathBuf>())),
         }
     }
 
     pub(crate) fn exists(&self, path: impl AsRef<Path>) -> bool {
-        self.locate(path.as_ref()).exists()
+        self.locate(path.as_ref()).is_ok_and(|file| file.exists())
     }
 
     /// The names in a directory, sorted.
     pub(crate) fn list(&self, path: impl AsRef<Path>) -> Fact<Vec<OsString>> {
-        let entries = fs::read_dir(self.locate(path.as_ref())).map_err(|error| Unknown::io(&path, &error))?;
+        let entries = self.locate(path.as_ref()).and_then(fs::read_dir).map_err(|error| Unknown::io(&path, &error))?;
         let mut names: Vec<OsString> = entries.flatten().map(|entry| entry.file_name()).collect();
         names.sort();
         Ok(names)
@@ -147,7 +149,7 @@ impl Host {
             File::open(file)?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
             Ok(bytes)
         };
-        read(self.locate(path.as_ref())).map_err(|error| Unknown::io(path, &error))
+        self.locate(path.as_ref()).and_then(read).map_err(|error| Unknown::io(path, &error))
     }
 
     pub(crate) fn text(&self, path: impl AsRef<Path>) -> Fact<String> {
@@ -166,7 +168,7 @@ impl Host {
     }
 
     pub(crate) fn word(&self, path: impl AsRef<Path>) -> Fact<String> {
-        self.parse(path, "a name", |text| (!text.is_empty()).then(|| text.to_owned()))
+        self.parse(path, "a name", |text| is_name(text).then(|| text.to_owned()))
     }
 
     pub(crate) fn number(&self, path: impl AsRef<Path>) -> Fact<u64> {

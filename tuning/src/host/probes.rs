@@ -42,8 +42,15 @@ pub(crate) fn ring(opcodes: &[(&'static str, u8)]) -> Result<Vec<&'static str>, 
 /// The flag says whether it exists.
 pub(crate) fn nearest_existing(path: &Path) -> io::Result<(PathBuf, bool)> {
     let path = std::path::absolute(path)?;
-    let existing = path.ancestors().find_map(|ancestor| Some((ancestor.canonicalize().ok()?, ancestor == path)));
-    existing.ok_or_else(|| io::Error::other("neither it nor any ancestor can be reached"))
+    // A directory that is only out of reach, or a link to a volume that is not mounted, may be on another disk.
+    let is_absent = |name: &Path| name.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+    let existing = path.ancestors().find(|ancestor| !is_absent(ancestor)).unwrap_or(&path);
+    match existing.canonicalize() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            Err(io::Error::other(format!("the link {existing:?} leads nowhere")))
+        }
+        resolved => Ok((resolved?, existing == path)),
+    }
 }
 
 /// An empty file without a name, on the file system that holds `directory` or will hold it once it is made.

@@ -67,5 +67,5 @@ pub(crate) fn affinity(host: &Host) -> Fact<CpuSet> {
 }
 
 pub(crate) fn memory_nodes(host: &Host) -> Fact<CpuSet> {
-    status(host, "Mems_allowed_list", parse_cpu_list)
+    status(host, "Mems_allowed_list", |list| parse_cpu_list(list).filter(|nodes| !nodes.is_empty()))
 }

@@ -96,4 +96,29 @@ fn a_fix_does_not_lower_what_a_file_already_asks_for() {
     let host = Fixture::new(DEBIAN).with("etc/sysctl.d/10-x.conf: vm.max_map_count = 2000000");
     assert_eq!(host.check("vm.max_map_count").status, Warn);
     assert!(assignments(&host.report().sysctl_file()).contains(&"vm.max_map_count = 2000000"));
+    let dropping = Fixture::new(TUNED)
+        .with("proc/sys/net/core/netdev_max_backlog: 500\nproc/net/softnet_stat: 1 a 0")
+        .with("etc/sysctl.d/10-x.conf: net.core.netdev_max_backlog = 8000");
+    assert_eq!(assignments(&dropping.report().sysctl_file()), ["net.core.netdev_max_backlog = 8000"]);
+}
+
+#[test]
+fn a_triple_is_raised_field_by_field_over_both_the_live_value_and_the_files() {
+    let host = Fixture::new(TUNED)
+        .with("proc/sys/net/ipv4/tcp_rmem: 8192 262144 1000000")
+        .with("etc/sysctl.d/99-x.conf: net.ipv4.tcp_rmem = 4096 65536 4000000");
+    assert_eq!(assignments(&host.report().sysctl_file()), ["net.ipv4.tcp_rmem = 8192 262144 4000000"]);
+    assert!(host.check("net.ipv4.tcp_rmem").fix.contains("Remove /etc/sysctl.d/99-x.conf:1"));
+}
+
+#[test]
+fn a_files_value_is_not_advised_if_it_falls_short() {
+    let host = Fixture::new(TUNED).with("proc/sys/vm/dirty_ratio: 95\netc/sysctl.d/10-x.conf: vm.dirty_ratio = 20");
+    assert_eq!(assignments(&host.report().sysctl_file()), ["vm.dirty_ratio = 60"]);
+}
+
+#[test]
+fn a_harmless_value_that_a_file_would_spoil_is_kept() {
+    let host = Fixture::new(TUNED).with("proc/sys/vm/dirty_ratio: 20\netc/sysctl.d/10-x.conf: vm.dirty_ratio = 95");
+    assert_eq!(assignments(&host.report().sysctl_file()), ["vm.dirty_ratio = 20"]);
 }

@@ -23,6 +23,7 @@ pub fn workload(data_dir: &Path) -> Workload {
             least_locked_bytes: 512 << 10,
             locked_bytes_per_shard: 1 << 20,
             descriptors_per_shard: 256,
+            descriptors_per_connection: 2,
             pipes_per_shard: 4,
             pipe_bytes: 1 << 20,
             alignment: 4096,

@@ -43,6 +43,19 @@ fn the_emitted_file_fixes_every_sysctl_that_matters() {
 }
 
 #[test]
+fn the_emitted_background_limit_does_not_overtake_the_other() {
+    let host = Fixture::new(TUNED).with("proc/sys/vm/dirty_background_ratio: 0\nproc/sys/vm/dirty_ratio: 4");
+    host.apply(&host.report().sysctl_file());
+    assert_eq!(sysctls_not_passing(&host), [""; 0]);
+}
+
+#[test]
+fn the_packaged_unit_does_not_delete_data_kept_in_tmp() {
+    let unit = include_str!("../../../packaging/corelane.service");
+    assert!(!unit.lines().any(|line| line.starts_with("PrivateTmp") || line.starts_with("DynamicUser")));
+}
+
+#[test]
 fn kafka_is_advised_a_high_dirty_ratio_and_needs_no_io_uring() {
     let mut host = Fixture::new(DEBIAN).with("proc/sys/kernel/io_uring_disabled: 2");
     host.workload.engine = Engine::PageCache;
@@ -84,6 +97,8 @@ fn a_container_is_judged_on_what_it_shows() {
     assert_eq!(host.check("data_dir.filesystem").status, Warn);
     assert_eq!(host.check("disk.scheduler").status, Skip);
     assert!(host.check("vm.max_map_count").fix.starts_with("on the host"));
+    assert!(host.check("data_dir.noatime").fix.starts_with("on the host"));
+    assert!(host.report().sysctl_file().contains("could not be judged: vm.swappiness,"));
     assert!(host.check("net.core.somaxconn").fix.contains("docker run --sysctl net.core.somaxconn=4096"));
 }
 
@@ -113,6 +128,7 @@ fn links_do_not_lead_out_of_a_snapshot() {
     }
     let looped = Fixture::new(CONTAINER).with("proc/sys/vm/max_map_count -> /proc/sys/vm/max_map_count");
     assert_eq!(looped.check("vm.max_map_count").status, Unknown);
+    assert!(looped.check("vm.max_map_count").found.contains("symbolic links"));
 }
 
 #[test]

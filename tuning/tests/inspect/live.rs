@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use corelane_tuning::Status::{Fail, Pass};
+use corelane_tuning::Status::{Fail, Pass, Unknown};
 use corelane_tuning::{Engine, Host, inspect};
 use tempfile::TempDir;
 
@@ -39,4 +39,14 @@ fn the_ring_probe_names_a_missing_operation() {
     let Engine::Sharded(needs) = &mut workload.engine else { unreachable!() };
     needs.opcodes = &[("NOP", 0), ("UNHEARD_OF", 250)];
     assert_eq!(finding(&inspect(&Host::live(), &workload), "io_uring.probe").found, "the kernel lacks UNHEARD_OF");
+}
+
+#[test]
+fn a_link_to_a_volume_that_is_not_there_is_not_judged_by_its_parent() {
+    let scratch = scratch();
+    std::os::unix::fs::symlink("unmounted/volume", scratch.path().join("data")).unwrap();
+    let report = inspect(&Host::live(), &workload(&scratch.path().join("data/logs")));
+    let direct_io = finding(&report, "data_dir.direct_io");
+    assert!(direct_io.status == Fail && direct_io.found.contains("leads nowhere"), "{direct_io}");
+    assert_eq!(finding(&report, "data_dir.filesystem").status, Unknown);
 }

@@ -29,7 +29,7 @@ fn sysctls_are_judged_at_their_edges() {
         "kernel.osrelease",
         &[("4.18.0-553.el8_10", Warn), ("3.10-trunk", Warn), ("6.10", Pass), ("x", Unknown)],
     );
-    assert_sysctl("kernel.io_uring_disabled", &[("0", Pass), ("2", Fail)]);
+    assert_sysctl("kernel.io_uring_disabled", &[("0", Pass), ("2", Fail), ("7", Unknown)]);
     assert_sysctl("fs.pipe-max-size", &[("65536", Warn)]);
     assert_sysctl("fs.pipe-user-pages-soft", &[("7167", Warn), ("7168", Pass)]);
     assert_sysctl("net.core.rmem_default", &[("65536", Info)]);
@@ -80,7 +80,9 @@ fn open_files_follow_partitions_segments_and_connections() {
     (host.workload.partitions, host.workload.partition_bytes) = (100_000, (10 << 30) + 1);
     let finding = host.check("rlimit.nofile");
     assert_eq!(finding.status, Warn);
-    assert!(finding.fix.starts_with("sysctl -w fs.nr_open=1101000, then LimitNOFILE=1101000"), "{finding}");
+    assert!(finding.fix.starts_with("sysctl -w fs.nr_open=1101000 "), "{finding}");
+    assert!(finding.fix.contains(", then LimitNOFILE=1101000"), "{finding}");
+    assert_eq!(assignments(&host.report().sysctl_file()), ["fs.nr_open = 1101000"]);
     host.workload.partitions = u64::MAX;
     assert_eq!(host.check("rlimit.nofile").status, Warn);
     assert_statuses("rlimit.nofile", "proc/self/limits", &[("Max open files 1024 1024 files", Fail)]);
@@ -149,5 +151,34 @@ fn mounts_are_judged_by_type_and_options() {
         ("data_dir.largeio", "rw - ext4 /dev/sda rw", Skip),
     ] {
         assert_statuses(id, "proc/self/mountinfo", &[(&format!("1 1 8:0 / / {mount}"), status)]);
+    }
+}
+
+#[test]
+fn connections_get_only_their_share_of_the_open_file_limit() {
+    let mut host = Fixture::new(TUNED).with("proc/self/limits: Max open files 1024 65536 files");
+    host.workload.connections = 60_000;
+    assert_eq!(host.check("rlimit.nofile").status, Warn);
+    host.workload.engine = corelane_tuning::Engine::PageCache;
+    assert_eq!(host.check("rlimit.nofile").status, Pass);
+}
+
+#[test]
+fn nonsense_in_place_of_a_name_or_a_table_is_unknown() {
+    for (id, path) in [
+        ("clock.source", "sys/devices/system/clocksource/clocksource0/current_clocksource"),
+        ("cpu.governor", "sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
+        ("cpu.affinity", "sys/fs/cgroup/cpuset.cpus.effective"),
+        ("memory.thp", "sys/kernel/mm/transparent_hugepage/defrag"),
+        ("disk.scheduler", "sys/devices/pci0/nvme0n1/queue/scheduler"),
+        ("disk.write_cache", "sys/devices/pci0/nvme0n1/queue/write_cache"),
+        ("irq.affinity", "proc/interrupts"),
+    ] {
+        let mut host = Fixture::new(TUNED);
+        host.needs().cpus = vec![0];
+        for nonsense in [&b""[..], b"\xff\xfe\0", b"-7", b"cat: no such file"] {
+            host.write(path, nonsense);
+            assert_eq!(host.check(id).status, Unknown, "{path}: {nonsense:?}");
+        }
     }
 }
