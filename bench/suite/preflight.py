@@ -2,11 +2,14 @@
 
 import ctypes
 import json
+import mmap
 import os
+import platform
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from statistics import median
+from unittest.mock import patch
 
 import references
 from broker import Failure
@@ -18,12 +21,21 @@ AGREEMENT = 1.5
 FILE_MIB = 256
 RUNTIME = "2s"
 PR_SET_THP_DISABLE = 41
+# fio's own huge-page modes need pages reserved by root. These put its buffers in a heap of transparent ones.
+HUGE_MALLOC = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=33554432:glibc.malloc.top_pad=4194304"
+FIRST_GLIBC_WITH_HUGE_MALLOC = (2, 35)
+
+
+@contextmanager
+def with_huge_pages() -> Iterator[None]:
+    """For fio, if started inside. The probe's allocator asks for them by itself."""
+    with patch.dict(os.environ, GLIBC_TUNABLES=HUGE_MALLOC):
+        yield
 
 
 @contextmanager
 def without_huge_pages() -> Iterator[None]:
-    """For processes started inside. The broker's buffers get huge pages and fio's do not, which on some disks
-    doubles the rate of large writes, as each then needs fewer requests."""
+    """For processes started inside. On some disks it halves the rate of large writes, which need more requests."""
 
     def disable(on: bool) -> None:
         if ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (on, 0, 0, 0))) != 0:
@@ -44,26 +56,33 @@ def probe(lab: Lab) -> Report:
 
 
 def fio_synced_overwrites(lab: Lab, block: str) -> Report:
-    mebibyte = os.urandom(2**20)
-    with references.fio_file(lab).open("wb") as file:
-        file.writelines([mebibyte] * FILE_MIB)
-        file.flush()
-        os.fsync(file.fileno())
-    options = f"--ioengine=psync --bs={block} --fdatasync=1 --size={FILE_MIB}M --time_based --runtime={RUNTIME}"
-    return references.fio(lab, options)
+    """As the probe does it: through io_uring, one request at a time, over a file filled by direct writes of 4 MiB."""
+    descriptor = os.open(references.fio_file(lab), os.O_WRONLY | os.O_CREAT | os.O_DIRECT)
+    with open(descriptor, "wb", buffering=0) as file, mmap.mmap(-1, 4 * 2**20) as aligned:
+        aligned.write(os.urandom(len(aligned)))
+        file.writelines(aligned for _ in range(FILE_MIB // 4))
+        os.fsync(descriptor)
+    pattern = f"--ioengine=io_uring --iodepth=1 --bs={block} --fdatasync=1 --size={FILE_MIB}M"
+    # The offset keeps the buffer clear of the heap's ragged start, where no huge page fits.
+    return references.fio(lab, f"{pattern} --iomem_align=2M --lat_percentiles=1 --time_based --runtime={RUNTIME}")
 
 
 def probe_and_fio(lab: Lab) -> dict[str, float]:
-    """Back to back, so that both meet the disk in the same state."""
-    ours = probe(lab)
-    figures = {"latency": ours["sync_latency_us"]["p50"], "rate": ours["write_bytes_per_second"] / 2**20}
-    with without_huge_pages():
-        figures["plain rate"] = probe(lab)["write_bytes_per_second"] / 2**20
+    """Each pair back to back, so that both meet the disk in the same state."""
+    figures = {}
+    for pages, memory in [("huge", with_huge_pages), ("small", without_huge_pages)]:
+        with memory():
+            ours = probe(lab)
+            figures[f"{pages} rate"] = ours["write_bytes_per_second"] / 2**20
+            if references.has_fio(lab):
+                figures[f"fio {pages} rate"] = fio_synced_overwrites(lab, "4M")["write"]["bw_bytes"] / 2**20
+    figures |= {"median": ours["sync_latency_us"]["p50"], "mean": ours["sync_latency_us"]["mean"]}
     if references.has_fio(lab):
-        figures["fio rate"] = fio_synced_overwrites(lab, "4M")["write"]["bw_bytes"] / 2**20
         small = fio_synced_overwrites(lab, "4k")
-        parts = (small["write"]["clat_ns"], small["sync"]["lat_ns"])
-        figures["fio latency"] = sum(part["percentile"]["50.000000"] for part in parts) / 1000
+        # fio times the write and the sync apart. Their means add up exactly, and their medians roughly.
+        parts = (small["write"]["lat_ns"], small["sync"]["lat_ns"])
+        figures["fio median"] = sum(part["percentile"]["50.000000"] for part in parts) / 1000
+        figures["fio mean"] = sum(part["mean"] for part in parts) / 1000
     return figures
 
 
@@ -80,17 +99,22 @@ def start_up_ms(lab: Lab) -> float:
 
 def preflight(lab: Lab) -> Iterator[Row]:
     """The disk probe's figures beside fio's, and the time that the host checks add to a start."""
+    if tuple(map(int, re.findall(r"\d+", platform.libc_ver()[1]))) < FIRST_GLIBC_WITH_HUGE_MALLOC:
+        lab.note("This C library cannot give fio huge pages, so only the rates in small pages are like for like.")
     runs = lab.repeat(lambda: probe_and_fio(lab))
     figures = {key: median(run[key] for run in runs) for key in runs[0]}
-    for name, key, fio_key, unit in [
-        ("Probe, 4 KiB write and sync, median", "latency", "fio latency", "µs"),
-        ("Probe, synced 4 MiB writes", "rate", "fio rate", "MiB/s"),
-        ("Probe, synced 4 MiB writes, without huge pages", "plain rate", "fio rate", "MiB/s"),
+    for name, key, unit in [
+        ("Probe, 4 KiB write and sync, median", "median", "µs"),
+        ("Probe, 4 KiB write and sync, mean", "mean", "µs"),
+        ("Probe, synced 4 MiB writes, both in huge pages", "huge rate", "MiB/s"),
+        ("Probe, synced 4 MiB writes, both in small pages", "small rate", "MiB/s"),
     ]:
-        figure, reference = figures[key], figures.get(fio_key)
+        figure, reference = figures[key], figures.get(f"fio {key}")
         # A row has one bound, so show the one on the side where the probe fell.
         is_lower = reference is not None and figure < reference
         target = Target("at least", round(1 / AGREEMENT, 3)) if is_lower else Target("at most", AGREEMENT)
         yield Row(name, figure, unit, "fio", reference, target)
+    unequal = "Probe, synced 4 MiB writes, in huge pages as by default"
+    yield Row(unequal, figures["huge rate"], "MiB/s", "fio in small pages", figures.get("fio small rate"))
     took = median(lab.repeat(lambda: start_up_ms(lab)))
     yield Row("Host checks at start-up", took, "ms", target=Target("under", 20, "figure"))
