@@ -3,7 +3,7 @@
 //! A step changes memory at once and leaves the records that say so in its [`Output`]. Should they fail to be
 //! stored, the coordinator is ahead of its log: drop it, and load a new one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -74,10 +74,11 @@ impl Groups {
         self.env.max_batch_bytes = max_batch_bytes;
         self.env.topics = Arc::clone(&topics);
         self.env.topics_version += 1;
-        let is_gone = |name: &Name, id: &mut Uuid| topics.find(name).is_none_or(|topic| topic.id != *id);
-        let gone: BTreeMap<Name, Uuid> = self.committed_topics.extract_if(.., is_gone).collect();
+        let is_gone = |(name, id): &(&Name, &Uuid)| topics.find(name).is_none_or(|topic| topic.id != **id);
+        let gone: BTreeSet<Name> = self.committed_topics.iter().filter(is_gone).map(|(name, _)| name.clone()).collect();
         if !gone.is_empty() {
-            self.delete_offsets_if(|topic, _| gone.contains_key(topic));
+            self.committed_topics.retain(|name, _| !gone.contains(name));
+            self.delete_offsets_if(|topic, _| gone.contains(topic));
         }
     }
 

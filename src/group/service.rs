@@ -29,9 +29,9 @@ impl GroupService {
     pub fn image_changed(&self, image: &Arc<Image>) {
         let mut hosts = self.hosts.borrow_mut();
         let topic = image.topic(OFFSETS_TOPIC);
-        hosts
-            .extract_if(.., |_, host| topic.is_none_or(|topic| topic.id != host.topic_id()))
-            .for_each(|(_, host)| host.stop());
+        if hosts.values().any(|host| topic.is_none_or(|topic| topic.id != host.topic_id())) {
+            std::mem::take(&mut *hosts).values().for_each(|host| host.stop());
+        }
         hosts.values().for_each(|host| host.set_image(image.clone()));
         let Some(topic) = topic else { return };
         for number in (0..).take(topic.partitions.len()) {

@@ -25,6 +25,7 @@ const FAULTS_END: Duration = Duration::from_secs(40);
 const TOPICS: [&str; 3] = ["a-1", "a-2", "b-1"];
 
 type Owned = BTreeSet<(Uuid, i32)>;
+type Answers = Vec<(Ticket, Answer)>;
 type Request = Box<dyn FnOnce(&mut Groups, Ticket) -> Option<Answer>>;
 
 #[derive(Debug)]
@@ -78,7 +79,7 @@ struct World {
     coordinator: Coordinator,
     log: Vec<Record>,
     /// Steps whose records are not yet committed, with the answers that they hold back.
-    uncommitted: VecDeque<(Vec<Record>, Vec<(Ticket, Answer)>)>,
+    uncommitted: VecDeque<(Vec<Record>, Answers)>,
     requests: VecDeque<(Ticket, Request)>,
     answers: BTreeMap<Ticket, (Duration, Answer)>,
     processes: Vec<Process>,
