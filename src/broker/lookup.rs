@@ -16,6 +16,7 @@ use crate::runtime::{self, Clock, Disk, Helper};
 
 /// How many of its partitions a shard asks at a time.
 const CONCURRENT_PARTITIONS: usize = 16;
+const PARTITIONS_BETWEEN_YIELDS: usize = 128;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LookupError {
@@ -88,7 +89,7 @@ impl Shard {
         let asked = shares.into_iter().enumerate().filter(|(_, ids)| !ids.is_empty()).map(|(owner, ids)| {
             let key = key.clone();
             self.node.on_shard(owner, async move |shard| {
-                let outcomes = stream::iter(ids).map(|id| shard.ask_partition(id, &key));
+                let outcomes = stream::iter(ids).enumerate().then(pace).map(|id| shard.ask_partition(id, &key));
                 outcomes.buffer_unordered(CONCURRENT_PARTITIONS).fold(Ok(None), async |a, b| newer(a, b)).await
             })
         });
@@ -105,6 +106,14 @@ impl Shard {
             Err(cause) => Err(LookupError::Partition { partition: id.partition, cause }),
         }
     }
+}
+
+/// Partitions whose filters are in memory answer without ever waiting.
+async fn pace((nth, id): (usize, LogId)) -> LogId {
+    if (nth + 1).is_multiple_of(PARTITIONS_BETWEEN_YIELDS) {
+        runtime::yield_now().await;
+    }
+    id
 }
 
 /// A partition that fails may hold the newest record, so its failure is everyone's.
