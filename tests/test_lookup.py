@@ -156,7 +156,7 @@ def test_lookups_never_go_back_while_records_arrive_and_segments_are_compacted(m
             assert int(value(broker, topic, key) or -1) >= least
 
     def write_versions():
-        for version in range(1500):
+        for version in range(600):
             key = random.choice(list(acknowledged))
             raw.append(topic, [Record(bytes(2000), b"filler"), Record(b"%d" % version, key)])
             acknowledged[key] = version

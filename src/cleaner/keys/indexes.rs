@@ -32,11 +32,10 @@ pub struct KeyIndexes {
     sealer: Sealer,
     logs: RefCell<BTreeMap<LogId, Rc<LogIndex>>>,
     log_added: Event,
-    /// These four count turns, and so bound the buffers in use however many lookups there are.
+    /// These three count turns, and so bound the buffers in use however many lookups there are.
     batch_reads: Rc<Budget>,
     steps: Rc<Budget>,
     spilling: Rc<Budget>,
-    sealing: Rc<Budget>,
 }
 
 impl KeyIndexes {
@@ -50,7 +49,6 @@ impl KeyIndexes {
             batch_reads: Budget::new(CONCURRENT_BATCH_READS),
             steps: Budget::new(CONCURRENT_STEPS),
             spilling: Budget::new(1),
-            sealing: Budget::new(1),
         })
     }
 

@@ -32,8 +32,8 @@ pub struct Part {
     pub stored: Cell<Stored>,
     /// Held by whoever extends `layers` from the log.
     pub extending: Rc<Budget>,
-    /// When indexing last failed, and why.
-    pub failure: RefCell<Option<(i64, KeyError)>>,
+    /// When indexing in the background last failed.
+    pub failed_ms: Cell<Option<i64>>,
 }
 
 impl Part {
@@ -50,10 +50,6 @@ impl Part {
                 self.stored.set(Stored::MissingOrWrong);
             }
         }
-    }
-
-    pub fn failure_since(&self, ms: i64) -> Option<KeyError> {
-        self.failure.borrow().as_ref().filter(|(at_ms, _)| *at_ms >= ms).map(|(_, error)| error.clone())
     }
 }
 
@@ -124,7 +120,7 @@ impl LogIndex {
             layers: RefCell::new(None),
             stored: Cell::new(Stored::Unknown),
             extending: Budget::new(1),
-            failure: RefCell::new(None),
+            failed_ms: Cell::new(None),
         })
     }
 

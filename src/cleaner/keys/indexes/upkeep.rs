@@ -18,17 +18,17 @@ const SCAN_ON_SHARD: usize = 32 << 10;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// Indexing that failed may read a whole segment before it fails again, so it is not tried again sooner.
-const LOOKUP_RETRY_MS: i64 = 1000;
 const BACKGROUND_RETRY_MS: i64 = 600_000;
 
 impl KeyIndexes {
     /// An index of all that `part` holds below `committed`.
+    ///
+    /// It never waits for the cleaner, which on a small and busy host may get no CPU for minutes.
     pub(super) async fn cover(&self, index: &LogIndex, part: &Part, committed: i64) -> Result<Rc<Layers>, KeyError> {
         if part.layers().is_none() {
             index.parts_with_files();
             if index.is_final(part, committed) {
-                self.seal(index, part).await?;
-                return part.layers().ok_or(KeyError::Changed);
+                self.look_for_stored(index, part).await;
             }
         }
         loop {
@@ -84,24 +84,24 @@ impl KeyIndexes {
         }
     }
 
-    /// Puts the index in `<base>.keys` to use, after having it made if need be.
-    async fn seal(&self, index: &LogIndex, part: &Part) -> Result<(), KeyError> {
+    /// Puts the index in `<base>.keys` to use, if there is a sound one.
+    async fn look_for_stored(&self, index: &LogIndex, part: &Part) {
         if part.stored.get() == Stored::Unknown && !self.load(index, part).await && part.stored.get() == Stored::Unknown
         {
             part.stored.set(Stored::MissingOrWrong);
         }
-        if part.stored.get() == Stored::InUse {
-            return Ok(());
+    }
+
+    async fn seal(&self, index: &LogIndex, part: &Part, committed: i64) -> Result<bool, KeyError> {
+        if !index.is_final(part, committed) {
+            return Ok(false);
         }
-        let _turn = self.sealing.reserve(1).await;
+        self.look_for_stored(index, part).await;
         index.check(part)?;
-        if part.stored.get() == Stored::InUse {
-            return Ok(());
+        if part.stored.get() != Stored::InUse {
+            self.store(index, part).await?;
         }
-        if let Some(error) = part.failure_since(self.workspace.clock.now_ms() - LOOKUP_RETRY_MS) {
-            return Err(error);
-        }
-        self.store(index, part).await.inspect_err(|error| self.note_failure(index, part, error))
+        Ok(true)
     }
 
     async fn store(&self, index: &LogIndex, part: &Part) -> Result<(), KeyError> {
@@ -134,7 +134,7 @@ impl KeyIndexes {
 
     fn note_failure(&self, index: &LogIndex, part: &Part, error: &KeyError) {
         if matches!(error, KeyError::Failed(_) | KeyError::BadIndex(_)) {
-            let before = part.failure.replace(Some((self.workspace.clock.now_ms(), error.clone())));
+            let before = part.failed_ms.replace(Some(self.workspace.clock.now_ms()));
             if before.is_none() {
                 tracing::error!("cannot index the keys of {}-{}: {error}", index.log.topic, index.log.id.partition);
             }
@@ -152,10 +152,7 @@ impl KeyIndexes {
             self.workspace.keep_trash_empty(),
             self.repeat(async |index, part, committed| self.follow(index, part, committed).await),
             self.repeat(async |_, part, _| self.merge_files(part).await),
-            self.repeat(async |index, part, committed| match index.is_final(part, committed) {
-                true => self.seal(index, part).await.map(|()| true),
-                false => Ok(false),
-            }),
+            self.repeat(async |index, part, committed| self.seal(index, part, committed).await),
         );
     }
 
@@ -170,7 +167,7 @@ impl KeyIndexes {
             for (nth, index) in self.indexes().into_iter().enumerate() {
                 for part in index.parts_with_files().iter().rev().filter(|part| part.stored.get() != Stored::InUse) {
                     let Ok(committed) = index.committed() else { break };
-                    if part.failure_since(clock.now_ms() - BACKGROUND_RETRY_MS).is_none() {
+                    if part.failed_ms.get().is_none_or(|ms| clock.now_ms() - ms >= BACKGROUND_RETRY_MS) {
                         match chore(&index, part, committed).await {
                             Ok(false) => {}
                             Ok(true) => pause = SHORTEST_PAUSE,
