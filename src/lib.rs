@@ -1,5 +1,4 @@
 //! Corelane's broker and command line. The product is the binary: nothing in this library is a stable API.
-#![allow(dead_code, unused_imports)]
 
 mod admin;
 mod api;

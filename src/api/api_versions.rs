@@ -7,7 +7,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::handler::{Context, Handler, Route};
 use super::routes;
-use crate::net::Reply;
+use crate::net::{Manner, Reply};
 
 /// Name, lowest level and level in force. Tools read these to choose their requests; level 27 is Kafka 4.1's.
 const FEATURES: &[(&str, i16, i16)] = &[("metadata.version", 27, 27), ("group.version", 1, 1)];
@@ -61,5 +61,5 @@ pub fn unsupported_version(mut cx: Context) -> Reply {
     let ours = routes().filter(|route| route.key == ApiKey::ApiVersions as i16).map(advertised).collect();
     let response =
         ApiVersionsResponse::default().with_error_code(ResponseError::UnsupportedVersion.code()).with_api_keys(ours);
-    Reply { response: Box::pin(std::future::ready(cx.encode(&response).map(Some))), pipelined: false }
+    Reply { response: Box::pin(std::future::ready(cx.encode(&response).map(Some))), manner: Manner::Exclusive }
 }

@@ -22,6 +22,10 @@ impl Dispatcher {
 }
 
 impl Service for Dispatcher {
+    fn may_be_held_back(&self, key: [u8; 2]) -> bool {
+        i16::from_be_bytes(key) == ApiKey::Produce as i16
+    }
+
     fn dispatch(&self, mut frame: Bytes) -> Result<Reply, Close> {
         let Some(&[k0, k1, v0, v1, c0, c1, c2, c3]) = frame.first_chunk() else {
             return Err(Close::Because(format!("it sent a request of {} bytes, too few for a header", frame.len())));

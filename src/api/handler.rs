@@ -14,13 +14,14 @@ use super::fetch::FetchSession;
 use crate::broker::Shard;
 use crate::cluster::{ControllerHandle, Image};
 use crate::config::BrokerConfig;
-use crate::net::{Close, Reply, Response, SMALL_FRAME};
+use crate::net::{Close, Manner, Reply, Response, SMALL_FRAME};
 use crate::protocol::{DecodeError, decode_request};
 
 /// As in Kafka, a handler starts once the connection's earlier requests are answered, and later ones wait for it.
-/// It is dropped wherever it stands if the client leaves.
 pub trait Handler: Request + 'static {
     const VERSIONS: RangeInclusive<i16>;
+    /// Whether it waits for other clients. It is then dropped wherever it stands if its own client leaves.
+    const PARKS: bool = false;
 
     async fn handle(self, cx: &Context) -> Self::Response;
 }
@@ -44,7 +45,7 @@ fn start<H: Handler>(mut cx: Context, mut body: Bytes) -> Result<Reply, Close> {
     }
     let request: H = cx.decode(body)?;
     let response = async move { cx.encode(&request.handle(&cx).await).map(Some) };
-    Ok(Reply { response: Box::pin(response), pipelined: false })
+    Ok(Reply { response: Box::pin(response), manner: if H::PARKS { Manner::Parked } else { Manner::Exclusive } })
 }
 
 /// A copy that does not keep the request's frame alive.

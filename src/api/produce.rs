@@ -16,7 +16,7 @@ use super::scatter::{Scatter, partition_of};
 use crate::broker::Shard;
 use crate::cluster::{Image, Topic};
 use crate::config::TopicConfig;
-use crate::net::{Close, Reply, Response};
+use crate::net::{Close, Manner, Reply, Response};
 use crate::partition::{Acks, Appended, LogId, PartitionError, PartitionProduce};
 use crate::record::{Codec, Rejection, Rules, ValidBatch, validate};
 use crate::runtime::now_ms;
@@ -25,6 +25,7 @@ pub const ROUTE: Route = Route { key: ApiKey::Produce as i16, versions: 3..=13, 
 
 /// Bytes that one request may (de)compress on the shard: a millisecond or a few. The rest goes to the decoder.
 const INLINE_WORK: usize = 4 << 20;
+const LISTED_RECORDS: usize = 1000;
 
 /// Indexes into the response: topic, then partition.
 type Slot = (usize, usize);
@@ -44,6 +45,8 @@ struct Produce {
     valid: Scatter<Slot, PartitionProduce>,
     deferred: Vec<Deferred>,
     work: usize,
+    /// How many more faulty records the response may list.
+    listable: usize,
     now_ms: i64,
 }
 
@@ -60,13 +63,24 @@ fn start(mut cx: Context, body: Bytes) -> Result<Reply, Close> {
     let shard = cx.shard().clone();
     let expected = request.topic_data.iter().map(|topic| topic.partition_data.len()).sum();
     let (response, valid) = (ProduceResponse::default(), Scatter::new(&shard, expected));
-    let mut produce = Produce { cx, response, valid, deferred: Vec::new(), work: INLINE_WORK, now_ms: now_ms() };
+    let mut produce = Produce {
+        cx,
+        response,
+        valid,
+        deferred: Vec::new(),
+        work: INLINE_WORK,
+        listable: LISTED_RECORDS,
+        now_ms: now_ms(),
+    };
     shard.with_image(|image| request.topic_data.into_iter().for_each(|data| produce.check_topic(image, data, acks)));
     let acks = acks.unwrap_or(Acks::Leader);
     Ok(if produce.deferred.is_empty() {
-        Reply { response: Box::pin(produce.append(acks)), pipelined: true }
+        Reply { response: Box::pin(produce.append(acks)), manner: Manner::Pipelined { partitions: expected } }
     } else {
-        Reply { response: Box::pin(async move { produce.check_deferred().await.append(acks).await }), pipelined: false }
+        Reply {
+            response: Box::pin(async move { produce.check_deferred().await.append(acks).await }),
+            manner: Manner::Exclusive,
+        }
     })
 }
 
@@ -128,9 +142,16 @@ impl Produce {
 
     fn accept(&mut self, slot: Slot, owner: usize, id: LogId, checked: Result<ValidBatch, Rejection>) {
         match checked {
+            // No marker would ever end its transaction.
+            Ok(batch) if batch.header.is_transactional() => {
+                let message = "this broker has no transactions".into();
+                self.refuse(slot, ResponseError::TransactionalIdAuthorizationFailed, Some(message));
+            }
             Ok(batch) => self.valid.push(owner, slot, PartitionProduce { id, batch }),
             Err(Rejection::OverBudget) => self.refuse(slot, ResponseError::MessageTooLarge, None),
-            Err(Rejection::Refused { code, message, records }) => {
+            Err(Rejection::Refused { code, message, mut records }) => {
+                records.truncate(self.listable);
+                self.listable -= records.len();
                 let topic =
                     self.cx.shard().with_image(|image| image.topic_by_id(id.topic).map(|topic| topic.name.clone()));
                 let topic = topic.as_deref().unwrap_or_default();

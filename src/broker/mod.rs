@@ -66,7 +66,9 @@ pub struct Shard {
     pub decoder: Helper,
     /// Records in fetch responses that are not yet sent.
     pub response_memory: Rc<Budget>,
+    /// How many fetch sessions there are, and the memory of their partitions.
     pub fetch_sessions: Rc<Budget>,
+    pub session_memory: Rc<Budget>,
     claims: cleaning::Claims,
     image: RefCell<Arc<Image>>,
 }
@@ -90,7 +92,8 @@ impl Shard {
             partitions,
             keys,
             decoder,
-            response_memory: Budget::new(response_bytes),
+            response_memory: Budget::new(response_bytes - response_bytes / 4),
+            session_memory: Budget::new(response_bytes / 4),
             claims: cleaning::Claims::default(),
             image: RefCell::new(image.clone()),
         });

@@ -12,10 +12,12 @@ use futures::poll;
 
 use super::frames::FrameReader;
 use super::output::Output;
-use super::{Close, FrameMemory, Reply, Service};
+use super::{Close, FrameMemory, Manner, Reply, Service};
 use crate::runtime::{Event, Socket, sleep, yield_now};
 
-const MAX_IN_FLIGHT: usize = 128;
+/// Unanswered requests weigh their partitions, each of which has a part of the response in memory, and this besides.
+const REQUEST_WEIGHT: usize = 64;
+const MAX_WEIGHT: usize = 128 * REQUEST_WEIGHT;
 /// Bytes of requests after which a connection that never has to wait lets the others run.
 const TURN_BYTES: usize = 1 << 20;
 /// What each request counts for on top of its bytes.
@@ -31,7 +33,7 @@ struct Connection {
     socket: Socket,
     replies: RefCell<VecDeque<Reply>>,
     reply_added: Event,
-    /// Requests whose response is not yet sent.
+    /// The weight of the requests whose response is not yet sent.
     in_flight: Cell<usize>,
     answered: Event,
     last_answer: Cell<Instant>,
@@ -50,6 +52,13 @@ pub async fn serve(
     };
     if let Close::Because(reason) = close {
         tracing::warn!("closed the connection from {peer}: {reason}");
+    }
+}
+
+fn weight(manner: Manner) -> usize {
+    match manner {
+        Manner::Pipelined { partitions } => REQUEST_WEIGHT + partitions,
+        Manner::Exclusive | Manner::Parked => REQUEST_WEIGHT,
     }
 }
 
@@ -77,23 +86,20 @@ impl Connection {
     async fn read_requests(&self, service: &impl Service, mut frames: FrameReader<'_>) -> Close {
         let mut turn = 0;
         loop {
-            let (size, reply) = match frames.next().await.and_then(|frame| Ok((frame.len(), service.dispatch(frame)?)))
-            {
-                Ok(started) => started,
-                Err(close) => {
-                    // The requests before it are still owed their answers.
-                    self.answered.wait_until(|| self.in_flight.get() == 0).await;
-                    return close;
-                }
-            };
-            let allowed = if reply.pipelined { MAX_IN_FLIGHT } else { 1 };
-            self.in_flight.set(self.in_flight.get() + 1);
+            let (size, reply) =
+                match frames.next(service).await.and_then(|frame| Ok((frame.len(), service.dispatch(frame)?))) {
+                    Ok(started) => started,
+                    Err(close) => {
+                        // The requests before it are still owed their answers.
+                        self.answered.wait_until(|| self.in_flight.get() == 0).await;
+                        return close;
+                    }
+                };
+            let allowed = if matches!(reply.manner, Manner::Pipelined { .. }) { MAX_WEIGHT } else { 1 };
+            self.in_flight.set(self.in_flight.get() + weight(reply.manner));
             self.replies.borrow_mut().push_back(reply);
             self.reply_added.notify();
-            let may_go_on = pin!(self.answered.wait_until(|| self.in_flight.get() < allowed));
-            if let Either::Right((close, _)) = select(may_go_on, pin!(frames.peer_left())).await {
-                return close;
-            }
+            self.answered.wait_until(|| self.in_flight.get() < allowed).await;
             turn += size + TURN_BYTES_PER_REQUEST;
             if turn >= TURN_BYTES {
                 turn = 0;
@@ -105,6 +111,8 @@ impl Connection {
     async fn write_responses(&self) -> Close {
         let mut output = Output::default();
         let mut ready = 0;
+        // Once a response is left out, later ones would be taken for it.
+        let mut muted = false;
         loop {
             let next = self.replies.borrow_mut().pop_front();
             let Some(mut reply) = next else {
@@ -118,15 +126,22 @@ impl Connection {
             let response = match poll!(&mut reply.response) {
                 Poll::Ready(response) => response,
                 Poll::Pending => match self.send(&mut output, &mut ready).await {
-                    Ok(()) => reply.response.await,
+                    Ok(()) if reply.manner != Manner::Parked => reply.response.await,
+                    Ok(()) => match select(reply.response, pin!(self.socket.hung_up())).await {
+                        Either::Left((response, _)) => response,
+                        Either::Right(_) => {
+                            muted = true;
+                            Ok(None)
+                        }
+                    },
                     Err(close) => return close,
                 },
             };
             match response {
-                Ok(response) => output.extend(response),
+                Ok(response) => output.extend(response.filter(|_| !muted)),
                 Err(close) => return self.send(&mut output, &mut ready).await.err().unwrap_or(close),
             }
-            ready += 1;
+            ready += weight(reply.manner);
         }
     }
 

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use super::memory::FrameBuffer;
-use super::{Close, FrameMemory, SMALL_FRAME, STALL};
+use super::{Close, FrameMemory, SMALL_FRAME, STALL, Service};
 use crate::runtime::{Socket, timeout};
 
-/// A frame holds its memory from its first byte, so it may not trickle in more slowly than this.
+/// A frame holds memory until it is whole, so it may not trickle in more slowly than this.
 const SLOWEST_BYTES_PER_SECOND: u64 = 256 << 10;
 /// How far it may fall behind that rate while other frames wait for memory.
 const GRACE_WHEN_SCARCE: Duration = Duration::from_secs(2);
@@ -70,64 +70,52 @@ impl<'a> FrameReader<'a> {
         }
     }
 
-    /// Ends only if the peer leaves with no request unread, so that a parked request does not outlive its client.
-    pub async fn peer_left(&mut self) -> Close {
-        if self.unread().is_empty()
-            && let Err(close) = self.receive().await
-        {
-            return close;
-        }
-        std::future::pending().await
-    }
-
-    pub async fn next(&mut self) -> Result<Bytes, Close> {
-        let size = loop {
-            match self.unread().first_chunk() {
-                Some(&prefix) => break self.frame_size(prefix)?,
-                None => self.receive().await?,
-            }
-        };
+    pub async fn next(&mut self, service: &impl Service) -> Result<Bytes, Close> {
+        let size = self.peek().await.and_then(|prefix| self.frame_size(prefix))?;
         self.consume(4);
         self.expect_large = size > SMALL_FRAME;
-        let mut frame = match self.memory.reserve_if_plentiful(size) {
-            Some(frame) => frame,
-            None => {
-                // Scarce memory goes to clients that have sent more than an announcement.
-                self.expect_large = false;
-                let began = Instant::now();
-                while self.unread().len() < size.min(SMALL_FRAME) {
-                    timeout(STALL.saturating_sub(began.elapsed()), self.receive())
-                        .await
-                        .ok_or_else(|| stalled(size))??;
-                }
-                self.memory.reserve(size).await
+        let is_bulk = size > SMALL_FRAME || (size >= 2 && service.may_be_held_back(self.peek().await?));
+        let mut frame = self.memory.frame(size, is_bulk);
+        // When the frame's bytes are due, not counting the time that it waits for memory.
+        let mut began = None;
+        while frame.bytes.len() < size {
+            if frame.room() == 0 {
+                let waiting = began.map(|_| Instant::now());
+                frame.grow(self.unread().len()).await;
+                began = began.zip(waiting).map(|(began, waiting)| began + waiting.elapsed());
             }
-        };
-        let buffered = size.min(self.unread().len());
-        frame.bytes.extend_from_slice(&self.unread()[..buffered]);
-        self.consume(buffered);
-        if buffered < size {
-            self.receive_rest(&mut frame, size).await?;
+            let room = frame.room();
+            if let buffered @ 1.. = room.min(self.unread().len()) {
+                frame.bytes.extend_from_slice(&self.unread()[..buffered]);
+                self.consume(buffered);
+                continue;
+            }
+            self.drained = false;
+            match self.socket.try_receive(&mut frame.bytes, room)? {
+                Some(0) => return Err(Close::Quietly),
+                Some(count) if count == room => {}
+                _ => self.await_more(&frame, size, *began.get_or_insert_with(Instant::now)).await?,
+            }
         }
         Ok(frame.freeze())
     }
 
-    async fn receive_rest(&mut self, frame: &mut FrameBuffer, size: usize) -> Result<(), Close> {
-        let began = Instant::now();
-        self.drained = false;
+    async fn peek<const N: usize>(&mut self) -> Result<[u8; N], Close> {
         loop {
-            let missing = size - frame.bytes.len();
-            match self.socket.try_receive(&mut frame.bytes, missing)? {
-                Some(0) => return Err(Close::Quietly),
-                Some(count) if count == missing => return Ok(()),
-                _ => {}
+            match self.unread().first_chunk() {
+                Some(&bytes) => return Ok(bytes),
+                None => self.receive().await?,
             }
-            let grace = if frame.is_wanted_by_others() { GRACE_WHEN_SCARCE } else { STALL };
-            if began.elapsed() > grace + Duration::from_secs(frame.bytes.len() as u64 / SLOWEST_BYTES_PER_SECOND) {
-                return Err(stalled(size));
-            }
-            timeout(GRACE_WHEN_SCARCE / 2, self.socket.readable()).await;
         }
+    }
+
+    async fn await_more(&self, frame: &FrameBuffer, size: usize, began: Instant) -> Result<(), Close> {
+        let grace = if frame.is_wanted_by_others() { GRACE_WHEN_SCARCE } else { STALL };
+        if began.elapsed() > grace + Duration::from_secs(frame.bytes.len() as u64 / SLOWEST_BYTES_PER_SECOND) {
+            return Err(Close::Because(format!("it stalled inside a request of {size} bytes")));
+        }
+        timeout(GRACE_WHEN_SCARCE / 2, self.socket.readable()).await;
+        Ok(())
     }
 
     fn frame_size(&self, prefix: [u8; 4]) -> Result<usize, Close> {
@@ -143,8 +131,4 @@ impl<'a> FrameReader<'a> {
             _ => format!("it announced a request of {size} bytes, and socket.request.max.bytes is {}", self.max_frame),
         }))
     }
-}
-
-fn stalled(size: usize) -> Close {
-    Close::Because(format!("it stalled inside a request of {size} bytes"))
 }

@@ -9,11 +9,12 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use bytes::Bytes;
 
-use super::SMALL_FRAME;
 use crate::runtime::{Event, Mailbox};
 
 /// What a request costs besides its bytes.
 const OVERHEAD: usize = 512;
+/// What a frame gets on its announcement alone when memory is scarce.
+const FIRST_STEP: usize = 4 << 10;
 
 thread_local! {
     static RELEASED: Rc<Event> = Rc::default();
@@ -22,62 +23,79 @@ thread_local! {
 struct Pool {
     limit: usize,
     used: AtomicUsize,
+    /// One frame at a time may go beyond the limit. Otherwise unfinished frames could fill it and wait for ever.
+    overdrawn: AtomicBool,
     has_waiters: AtomicBool,
     home: Mailbox,
 }
 
 #[derive(Clone)]
 pub struct FrameMemory {
-    small: Arc<Pool>,
-    large: Arc<Pool>,
+    bulk: Arc<Pool>,
+    /// For small requests that are never held back, such as heartbeats.
+    control: Arc<Pool>,
 }
 
 impl FrameMemory {
     /// For the calling shard.
     pub fn new(bytes: usize) -> Self {
-        let pool =
-            |limit| Arc::new(Pool { limit, used: 0.into(), has_waiters: false.into(), home: Mailbox::current() });
-        Self { small: pool(bytes / 4), large: pool(bytes - bytes / 4) }
+        let pool = |limit| {
+            let (overdrawn, has_waiters) = Default::default();
+            Arc::new(Pool { limit, used: 0.into(), overdrawn, has_waiters, home: Mailbox::current() })
+        };
+        Self { control: pool(bytes / 8), bulk: pool(bytes - bytes / 8) }
     }
 
-    fn pool_for(&self, size: usize) -> &Arc<Pool> {
-        if size <= SMALL_FRAME { &self.small } else { &self.large }
-    }
-
-    /// Succeeds only if half of the memory stays free.
-    pub(super) fn reserve_if_plentiful(&self, size: usize) -> Option<FrameBuffer> {
-        let pool = self.pool_for(size);
-        if pool.used.load(Ordering::Relaxed) + size <= pool.limit / 2 { self.try_reserve(size) } else { None }
-    }
-
-    /// A frame above the limit is let in alone.
-    fn try_reserve(&self, size: usize) -> Option<FrameBuffer> {
-        let pool = self.pool_for(size);
-        let cost = size + OVERHEAD;
-        let fits = || matches!(pool.used.load(Ordering::SeqCst), used if used == 0 || used + cost <= pool.limit);
-        if !fits() {
-            // Looking again after raising the flag closes the race with a release on another shard.
-            pool.has_waiters.store(true, Ordering::SeqCst);
-            if !fits() {
-                return None;
-            }
-        }
-        pool.used.fetch_add(cost, Ordering::SeqCst);
-        Some(FrameBuffer { bytes: Vec::with_capacity(size), pool: pool.clone(), cost })
-    }
-
-    pub(super) async fn reserve(&self, size: usize) -> FrameBuffer {
-        RELEASED.with(Clone::clone).wait_for(|| self.try_reserve(size)).await
+    /// A frame that has no room yet.
+    pub(super) fn frame(&self, size: usize, is_bulk: bool) -> FrameBuffer {
+        let pool = if is_bulk { &self.bulk } else { &self.control }.clone();
+        FrameBuffer { bytes: Vec::new(), size, granted: 0, cost: 0, overdraws: false, pool }
     }
 }
 
 pub(super) struct FrameBuffer {
     pub bytes: Vec<u8>,
-    pool: Arc<Pool>,
+    size: usize,
+    granted: usize,
     cost: usize,
+    overdraws: bool,
+    pool: Arc<Pool>,
 }
 
 impl FrameBuffer {
+    pub fn room(&self) -> usize {
+        self.granted - self.bytes.len()
+    }
+
+    /// Makes room for the whole frame while half of the memory stays free. After that it only doubles what has
+    /// really arrived, so that announcing a large frame takes nothing from others.
+    pub async fn grow(&mut self, arrived: usize) {
+        if !self.try_to_grow(arrived) {
+            RELEASED.with(Rc::clone).wait_until(|| self.try_to_grow(arrived)).await;
+        }
+    }
+
+    fn try_to_grow(&mut self, arrived: usize) -> bool {
+        let pool = &self.pool;
+        let fits = |granted, limit| pool.used.load(Ordering::SeqCst) - self.cost + granted + OVERHEAD <= limit;
+        let step = (2 * (self.bytes.len() + arrived)).max(FIRST_STEP).min(self.size);
+        let granted = if fits(self.size, pool.limit / 2) { self.size } else { step };
+        if !self.overdraws && !fits(granted, pool.limit) {
+            // Looking again after raising the flag closes the race with a release on another shard.
+            pool.has_waiters.store(true, Ordering::SeqCst);
+            if !fits(granted, pool.limit) {
+                if pool.overdrawn.swap(true, Ordering::SeqCst) {
+                    return false;
+                }
+                self.overdraws = true;
+            }
+        }
+        pool.used.fetch_add(granted + OVERHEAD - self.cost, Ordering::SeqCst);
+        (self.granted, self.cost) = (granted, granted + OVERHEAD);
+        self.bytes.reserve_exact(granted - self.bytes.len());
+        true
+    }
+
     pub fn is_wanted_by_others(&self) -> bool {
         self.pool.has_waiters.load(Ordering::Relaxed)
     }
@@ -97,6 +115,9 @@ impl Drop for FrameBuffer {
     fn drop(&mut self) {
         let pool = &self.pool;
         pool.used.fetch_sub(self.cost, Ordering::SeqCst);
+        if self.overdraws {
+            pool.overdrawn.store(false, Ordering::SeqCst);
+        }
         if pool.has_waiters.load(Ordering::SeqCst) && pool.has_waiters.swap(false, Ordering::SeqCst) {
             pool.home.post(|| RELEASED.with(|released| released.notify()));
         }

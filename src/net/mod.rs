@@ -16,7 +16,7 @@ pub use listener::{ConnectionSlot, accept_loop};
 pub use memory::FrameMemory;
 pub use output::{Part, Response};
 
-/// Frames up to this size are read together, and have memory of their own that large ones cannot use up.
+/// Frames up to this size are read together.
 pub const SMALL_FRAME: usize = 64 << 10;
 /// How long a peer may neither send the rest of a frame nor take any of a response.
 const STALL: Duration = Duration::from_secs(30);
@@ -42,11 +42,23 @@ impl From<std::io::Error> for Close {
 pub struct Reply {
     /// First polled once all earlier requests are answered. `None` sends nothing.
     pub response: LocalBoxFuture<'static, Result<Option<Response>, Close>>,
-    /// Whether later requests may start before this one is answered.
-    pub pipelined: bool,
+    pub manner: Manner,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Manner {
+    /// Later requests may start, until those unanswered name too many partitions in all.
+    Pipelined { partitions: usize },
+    /// Later requests wait. It is carried out even if the peer leaves.
+    Exclusive,
+    /// Later requests wait. It may wait for long, so it is given up if the peer leaves.
+    Parked,
 }
 
 /// Answers one connection's requests.
 pub trait Service {
+    /// Whether requests that begin with these bytes may be held back for long, with their frames.
+    fn may_be_held_back(&self, start: [u8; 2]) -> bool;
+
     fn dispatch(&self, frame: Bytes) -> Result<Reply, Close>;
 }

@@ -6,7 +6,7 @@ use std::io::IoSlice;
 use bytes::{Buf, Bytes};
 
 use super::{Close, STALL};
-use crate::runtime::{FileRegion, Reservation, Socket, timeout};
+use crate::runtime::{FileRegion, Reservation, Socket};
 
 const MAX_SLICES: usize = 256;
 
@@ -43,20 +43,19 @@ impl Output {
     }
 
     pub async fn flush(&mut self, socket: &Socket) -> Result<(), Close> {
-        let stalled = || Close::Because(format!("it took nothing of a response for {} s", STALL.as_secs()));
         while let Some(first) = self.parts.front() {
             let sent = match first {
-                Part::File(region) => timeout(STALL, socket.splice(region)).await,
+                Part::File(region) => socket.splice(region, STALL).await,
                 Part::Memory(_) => {
                     let in_memory = self.parts.iter().take(MAX_SLICES).map_while(|part| match part {
                         Part::Memory(bytes) => Some(IoSlice::new(bytes)),
                         Part::File(_) => None,
                     });
                     let slices: Vec<_> = in_memory.collect();
-                    timeout(STALL, socket.send(&slices, slices.len() < self.parts.len())).await
+                    socket.send(&slices, slices.len() < self.parts.len(), STALL).await
                 }
             };
-            self.advance(sent.ok_or_else(stalled)??);
+            self.advance(sent?);
         }
         self.parts.shrink_to(16);
         self.memory.clear();

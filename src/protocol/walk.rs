@@ -5,6 +5,8 @@ use super::{DecodeError, MAX_ELEMENTS};
 
 /// The decoder keeps unknown tags in a B-tree, whose smallest node is as large as several elements.
 const ELEMENTS_PER_UNKNOWN_TAG: usize = 4;
+/// Handlers hash or copy a name once for each element under it, so those under a long name count several times.
+const NAME_BYTES_PER_ELEMENT: usize = 256;
 const TAGS: &str = "tagged fields";
 
 /// The length of the message at the start of `bytes`, if it is safe to decode.
@@ -24,9 +26,16 @@ struct Walk<'a> {
 impl Walk<'_> {
     /// Recursion is as deep as the layout, whatever the input.
     fn structure(&mut self, layout: &Layout) -> Result<(), DecodeError> {
+        let mut longest_name = 0;
         for field in layout {
             if field.tag.is_none() && field.is_in(self.version) {
+                let (bytes, elements) = (self.rest.len(), self.elements_left);
                 self.value(field.name, &field.kind)?;
+                if matches!(field.kind, Kind::String) {
+                    longest_name = longest_name.max(bytes - self.rest.len());
+                } else if longest_name >= NAME_BYTES_PER_ELEMENT {
+                    self.spend(field.name, (elements - self.elements_left) * (longest_name / NAME_BYTES_PER_ELEMENT))?;
+                }
             }
         }
         if self.flexible {

@@ -272,9 +272,9 @@ impl<'r> Audit<'r> {
             self.fault(format_args!("it has no key, which a compacted topic requires"));
         } else if !rules.log_append_time && timestamp != NO_TIMESTAMP && !(earliest..=latest).contains(&timestamp) {
             self.bad_timestamp = true;
+            let (side, bound) = if timestamp < earliest { ("before", earliest) } else { ("after", latest) };
             self.fault(format_args!(
-                "its timestamp {timestamp} is outside [{earliest}, {latest}], the range that \
-                 message.timestamp.before.max.ms and message.timestamp.after.max.ms allow"
+                "its timestamp {timestamp} is {side} {bound}, which message.timestamp.{side}.max.ms sets as the limit"
             ));
         }
         self.max_timestamp = self.max_timestamp.max(timestamp);

@@ -1,12 +1,13 @@
 //! Time, and giving way to other tasks.
 
 use std::pin::pin;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use futures::future::{Either, LocalBoxFuture, select};
 use io_uring::opcode;
 
 use super::ring;
+use super::timers::Sleep;
 
 /// What storage knows of time, so that a simulation can supply its own.
 pub trait Clock {
@@ -39,7 +40,7 @@ pub fn now_ms() -> i64 {
 pub async fn sleep(duration: Duration) {
     // Settings may say "for ever" with a number that `Instant` cannot hold.
     const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-    glommio::timer::sleep(duration.min(LONGEST)).await;
+    Sleep::until(Instant::now() + duration.min(LONGEST)).await;
 }
 
 /// `None` if `future` took too long. A future that is ready at once costs no timer.

@@ -66,7 +66,11 @@ pub async fn replace_file(disk: &dyn Disk, path: &Path, mut contents: AlignedBuf
     contents.pad_to_block();
     let temporary = path.with_extension("new");
     let file = disk.open(&temporary, OpenMode::Create).await?;
-    file.write_at(0, vec![contents.freeze()]).await?;
+    if let Err(error) = file.write_at(0, vec![contents.freeze()]).await {
+        // Half a file would keep a full disk full.
+        disk.remove(&temporary).await?;
+        return Err(error);
+    }
     file.sync().await?;
     disk.rename(&temporary, path).await?;
     disk.sync_dir(path.parent().unwrap_or(path)).await

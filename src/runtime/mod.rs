@@ -15,6 +15,7 @@ mod readiness;
 mod ring;
 mod shard;
 mod socket;
+mod timers;
 mod uring_disk;
 
 pub use aligned::{AlignedBuf, BLOCK, align_down, align_up};

@@ -82,6 +82,11 @@ impl<T: AsFd> Watched<T> {
         self.wait(EpollFlags::EPOLLOUT, BROKEN).await;
     }
 
+    /// Waits until the peer has closed, though there may still be bytes to read.
+    pub async fn hung_up(&self) {
+        self.wait(EpollFlags::empty(), BROKEN | EpollFlags::EPOLLRDHUP).await;
+    }
+
     /// `lasting` conditions are reported only once, so they are never forgotten.
     async fn wait(&self, edge: EpollFlags, lasting: EpollFlags) {
         let State { seen, changed } = &*self.state;

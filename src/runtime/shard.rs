@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::mpsc;
 use std::thread::JoinHandle;
@@ -10,9 +11,9 @@ use std::time::Duration;
 use glommio::{Latency, LocalExecutorBuilder, Placement, Shares, TaskQueueHandle};
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::Mailbox;
-use super::readiness::Poller;
+use super::readiness::{Poller, Watched};
 use super::ring::Ring;
+use super::{Mailbox, timers};
 
 /// The least that glommio registers. Our buffers go through our own ring and need no locked memory.
 const EXECUTOR_IO_MEMORY: usize = 64 << 10;
@@ -94,7 +95,7 @@ where
             let _ = report.send(Err(error));
             None
         }
-        Ok((executor, ring, poller)) => {
+        Ok(Parts { executor, ring, poller, timerfd }) => {
             let _ = report.send(Ok(()));
             mailbox.make_home();
             let result = executor.run(async move {
@@ -107,6 +108,7 @@ where
                 spawn(ring.drive());
                 spawn(poller.drive());
                 spawn(mailbox.serve());
+                spawn(timers::drive(timerfd));
                 spawn(async {
                     loop {
                         super::sleep(BACKSTOP).await;
@@ -125,7 +127,14 @@ where
     Ok(ShardThread(thread))
 }
 
-fn prepare(options: &ShardOptions) -> Result<(glommio::LocalExecutor, &'static Ring, Rc<Poller>), StartError> {
+struct Parts {
+    executor: glommio::LocalExecutor,
+    ring: &'static Ring,
+    poller: Rc<Poller>,
+    timerfd: Watched<OwnedFd>,
+}
+
+fn prepare(options: &ShardOptions) -> Result<Parts, StartError> {
     let name = options.name.clone();
     // Pinned here and not by glommio, which refuses isolated cores because they are outside the inherited mask.
     if let Some(cpu) = options.cpu
@@ -141,6 +150,7 @@ fn prepare(options: &ShardOptions) -> Result<(glommio::LocalExecutor, &'static R
     let ring = Ring::install(options.cpu).map_err(|cause| StartError::IoUring { cause })?;
     let failed = |cause: String| StartError::Executor { name: name.clone(), cause };
     let poller = Poller::install().map_err(|error| failed(error.to_string()))?;
+    let timerfd = timers::new_timerfd().and_then(Watched::new).map_err(|error| failed(error.to_string()))?;
     let executor = LocalExecutorBuilder::new(Placement::Unbound)
         .name(&name)
         .io_memory(EXECUTOR_IO_MEMORY)
@@ -148,7 +158,7 @@ fn prepare(options: &ShardOptions) -> Result<(glommio::LocalExecutor, &'static R
         .spin_before_park(options.spin)
         .make()
         .map_err(|error| failed(error.to_string()))?;
-    Ok((executor, ring, poller))
+    Ok(Parts { executor, ring, poller, timerfd })
 }
 
 /// Runs a task on this shard until it ends. It starts after the caller has yielded.

@@ -5,13 +5,14 @@ use std::io::{self, IoSlice};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::rc::Rc;
+use std::time::Duration;
 
 use io_uring::{opcode, types};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::{self, AddressFamily, Backlog, MsgFlags, SockFlag, SockType, SockaddrStorage, sockopt};
 
 use super::readiness::Watched;
-use super::{FileRegion, ring};
+use super::{FileRegion, ring, timeout};
 
 /// The most that an ordinary user may ask for by default. A small pipe makes splice dearer than a copy.
 const PIPE_BYTES: usize = 1 << 20;
@@ -79,6 +80,15 @@ impl Socket {
         self.0.readable().await;
     }
 
+    pub async fn hung_up(&self) {
+        self.0.hung_up().await;
+    }
+
+    async fn writable_within(&self, patience: Duration) -> io::Result<()> {
+        let stalled = || io::Error::other(format!("it took nothing of a response for {} s", patience.as_secs()));
+        timeout(patience, self.0.writable()).await.ok_or_else(stalled)
+    }
+
     /// Appends at most `limit` bytes to `buffer`, within its capacity. `None` if nothing has arrived, 0 at the end.
     pub fn try_receive(&self, buffer: &mut Vec<u8>, limit: usize) -> io::Result<Option<usize>> {
         let spare = buffer.spare_capacity_mut();
@@ -92,18 +102,18 @@ impl Socket {
     }
 
     /// Sends some of `slices`, waiting until the socket takes any. `more` says that a splice follows at once.
-    pub async fn send(&self, slices: &[IoSlice<'_>], more: bool) -> io::Result<usize> {
+    pub async fn send(&self, slices: &[IoSlice<'_>], more: bool, patience: Duration) -> io::Result<usize> {
         let flags = MsgFlags::from_bits_retain(libc::MSG_NOSIGNAL | if more { libc::MSG_MORE } else { 0 });
         loop {
             match socket::sendmsg::<()>(self.0.socket.as_raw_fd(), slices, &[], flags, None) {
-                Err(nix::Error::EAGAIN | nix::Error::EINTR) => self.0.writable().await,
+                Err(nix::Error::EAGAIN | nix::Error::EINTR) => self.writable_within(patience).await?,
                 result => return Ok(result?),
             }
         }
     }
 
     /// Sends the start of `region`, at most a pipe's worth, and returns how much that was.
-    pub async fn splice(&self, region: &FileRegion) -> io::Result<usize> {
+    pub async fn splice(&self, region: &FileRegion, patience: Duration) -> io::Result<usize> {
         let pipe = match PIPES.with_borrow_mut(Vec::pop) {
             Some(pipe) => pipe,
             None => Rc::new(Pipe::new()?),
@@ -122,7 +132,7 @@ impl Socket {
             // SAFETY: both descriptors are open, and no memory is passed. The pages are already read, so it never waits.
             match would_block(unsafe { libc::splice(from, no_offset, to, no_offset, left, libc::SPLICE_F_NONBLOCK) })? {
                 Some(sent) => left -= sent,
-                None => self.0.writable().await,
+                None => self.writable_within(patience).await?,
             }
         }
         // Only a pipe that is known to be empty is used again.

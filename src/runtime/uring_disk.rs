@@ -19,6 +19,7 @@ const MAX_READ: usize = 1 << 30;
 
 pub struct UringDisk {
     helper: Helper,
+    remover: Helper,
     max_spliced: usize,
     spliced: RefCell<Vec<std::sync::Weak<OwnedFd>>>,
 }
@@ -26,7 +27,12 @@ pub struct UringDisk {
 impl UringDisk {
     /// At most `max_spliced` files are open for splicing at a time.
     pub fn new(helper: Helper, max_spliced: usize) -> Self {
-        Self { helper, max_spliced, spliced: RefCell::default() }
+        Self { remover: helper.clone(), helper, max_spliced, spliced: RefCell::default() }
+    }
+
+    /// Removes and closes files on `remover`. Freeing a large file's blocks would otherwise hold up every open.
+    pub fn removing_on(self, remover: Helper) -> Self {
+        Self { remover, ..self }
     }
 
     fn off_shard<T: Send + 'static>(
@@ -71,7 +77,12 @@ impl Disk for UringDisk {
     fn open<'a>(&'a self, path: &'a Path, mode: OpenMode) -> Io<'a, Rc<dyn File>> {
         Box::pin(async move {
             let file = Arc::new(self.off_shard("open", path, move |path| open_direct(path, mode)).await?);
-            Ok(Rc::new(UringFile { file: Some(file), path: path.to_owned(), helper: self.helper.clone() }) as _)
+            Ok(Rc::new(UringFile {
+                file: Some(file),
+                path: path.to_owned(),
+                helper: self.helper.clone(),
+                remover: self.remover.clone(),
+            }) as _)
         })
     }
 
@@ -107,10 +118,11 @@ impl Disk for UringDisk {
     }
 
     fn remove<'a>(&'a self, path: &'a Path) -> Io<'a, ()> {
-        self.off_shard("remove", path, |path| {
-            let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
-            tolerate(io::ErrorKind::NotFound, removed)
-        })
+        let path = path.to_owned();
+        Box::pin(self.remover.run(move || {
+            let removed = if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
+            tolerate(io::ErrorKind::NotFound, removed).map_err(|error| named("remove", &path, &error))
+        }))
     }
 }
 
@@ -119,6 +131,7 @@ struct UringFile {
     file: Option<Arc<fs::File>>,
     path: PathBuf,
     helper: Helper,
+    remover: Helper,
 }
 
 impl UringFile {
@@ -218,6 +231,6 @@ impl Drop for UringFile {
     fn drop(&mut self) {
         // The last close of a deleted file frees its blocks, which can take long.
         let file = self.file.take();
-        self.helper.post(move || drop(file));
+        self.remover.post(move || drop(file));
     }
 }

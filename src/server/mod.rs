@@ -82,7 +82,8 @@ fn start_shards(config: &BrokerConfig, resources: &Resources) -> anyhow::Result<
 fn recover(node: &Node, resources: Resources, image: &Arc<Image>) -> anyhow::Result<()> {
     let helper = |name: &str, index| Helper::start(&format!("{name}-{index}")).context("cannot start a thread");
     let shards = node.mailboxes.len();
-    let file_helpers: Vec<_> = (0..shards).map(|index| helper("files", index)).collect::<Result<_, _>>()?;
+    let file_helpers_of = |index| Ok([helper("files", index)?, helper("remover", index)?]);
+    let file_helpers: Vec<_> = (0..shards).map(file_helpers_of).collect::<anyhow::Result<_>>()?;
     let (config, files, limits) = (node.config.clone(), file_helpers[0].clone(), resources.store_limits);
     let layouts = block_on(node.mailboxes[0].call(async move || {
         let (disk, clock) = devices(files, 0);
@@ -106,6 +107,6 @@ fn recover(node: &Node, resources: Resources, image: &Arc<Image>) -> anyhow::Res
     Ok(block_on(join_all(opening)).into_iter().collect::<Result<(), StorageError>>()?)
 }
 
-fn devices(files: Helper, spliced_files: usize) -> (Rc<dyn Disk>, Rc<dyn Clock>) {
-    (Rc::new(UringDisk::new(files, spliced_files)), Rc::new(SystemClock))
+fn devices([files, remover]: [Helper; 2], spliced_files: usize) -> (Rc<dyn Disk>, Rc<dyn Clock>) {
+    (Rc::new(UringDisk::new(files, spliced_files).removing_on(remover)), Rc::new(SystemClock))
 }

@@ -36,7 +36,7 @@ impl<T> Queue<T> {
     }
 
     /// Evicts while the queue `is_too_heavy` or too old, and stops at an item that `evict` wants to keep.
-    fn trim(&self, is_too_heavy: impl Fn(u64) -> bool, added_before_ms: i64, evict: impl Fn(&Segment, &T) -> bool) {
+    fn trim(&self, is_too_heavy: impl Fn(u64) -> bool, added_before_ms: i64, evict: impl Fn(&Rc<Segment>, &T) -> bool) {
         let mut items = self.items.borrow_mut();
         while let Some(item) = items.front()
             && (is_too_heavy(self.weight.get()) || item.added_ms < added_before_ms)
@@ -72,8 +72,6 @@ impl Store {
     }
 
     pub(super) fn cache_index(&self, segment: &Rc<Segment>) {
-        // Trimmed first, so that the caller finds the index that it loaded, however large.
-        self.trim_caches();
         self.caches.indexes.push(segment, (), segment.index.borrow().memory(), self.clock.now_ms());
         self.background.notify();
     }
@@ -100,18 +98,37 @@ impl Store {
         };
         let file = match under_staged_name {
             Some(opened) if !opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) => opened?,
-            _ => self.disk.open(&log.segment_path(segment), OpenMode::Existing).await?,
+            _ => match self.disk.open(&log.segment_path(segment), OpenMode::Existing).await {
+                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => {
+                    return Err(StorageError::damaged(&log.segment_path(segment), 0, error.kind()));
+                }
+                opened => opened?,
+            },
         };
         self.cache_file(segment, file.clone());
         Ok(file)
     }
 
+    /// A segment that is still being written keeps its file for as long as the limit allows.
     fn trim_files(&self, opened_before_ms: i64) {
-        let close = |segment: &Segment, _: &()| {
-            segment.file.take();
-            true
-        };
-        self.caches.files.trim(|open| open > self.limits.open_files as u64, opened_before_ms, close);
+        let (files, limit) = (&self.caches.files, self.limits.open_files as u64);
+        let in_use = RefCell::new(Vec::new());
+        files.trim(
+            |open| open + in_use.borrow().len() as u64 > limit,
+            opened_before_ms,
+            |segment, ()| {
+                if segment.unsettled.get()
+                    && !segment.retired.get()
+                    && files.weight.get() + in_use.borrow().len() as u64 <= limit
+                {
+                    in_use.borrow_mut().push(segment.clone());
+                } else {
+                    segment.file.take();
+                }
+                true
+            },
+        );
+        in_use.take().iter().for_each(|segment| files.push(segment, (), 1, self.clock.now_ms()));
     }
 
     pub(super) fn trim_caches(&self) {

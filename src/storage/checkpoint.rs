@@ -70,6 +70,9 @@ impl CheckpointWriter {
 
     fn image_of(&mut self, log: &Rc<Log>, segment: &Rc<Segment>) -> SegmentImage {
         let (info, durable) = (segment.info.get(), segment.durable.get());
+        if log.is_offline() {
+            return SegmentImage { info, durable: durable.max(segment.tail().start()), on_disk: segment.on_disk.get() };
+        }
         let len = info.size - durable;
         let affordable = len <= self.copy_tail_bytes.min(self.copy_budget) && segment.tail().start() <= durable;
         if affordable || align_down(info.size) <= durable {
@@ -134,15 +137,6 @@ impl Store {
         self.concurrently(relied_on.iter().map(|(log, segment)| self.flush_and_sync(log, segment))).await?;
         // A segment that was dropped meanwhile was not flushed, so the entry that drops it must be durable.
         self.barrier().await?;
-        self.store_checkpoint(writer, start, has_journal).await
-    }
-
-    pub(super) async fn store_checkpoint(
-        &self,
-        writer: CheckpointWriter,
-        start: JournalStart,
-        has_journal: bool,
-    ) -> Result<(), StorageError> {
         let contents = writer.finish(Summary { start, has_journal, sequence: self.journal.sequence.get() });
         // Trying again is sound even after a failed sync, because it writes a new file from memory.
         replace_file(&*self.disk, &checkpoint_path(&self.home), contents).await?;

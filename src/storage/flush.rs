@@ -55,7 +55,19 @@ impl Store {
         let result = steps.await;
         drop(claim);
         self.released.notify();
-        if segment.retired.get() { self.failure().map_or(Ok(()), Err) } else { result }
+        self.judge(log, segment, result)
+    }
+
+    /// A retired segment's troubles no longer matter, and a damaged one's are its own log's alone.
+    fn judge(&self, log: &Log, segment: &Segment, result: Result<(), StorageError>) -> Result<(), StorageError> {
+        match result {
+            _ if segment.retired.get() => self.failure().map_or(Ok(()), Err),
+            Err(damage @ StorageError::Damaged { .. }) => {
+                log.take_offline(&damage);
+                Err(StorageError::Closed)
+            }
+            other => other,
+        }
     }
 
     async fn create_file(&self, log: &Rc<Log>, segment: &Rc<Segment>) -> Result<(), StorageError> {
@@ -93,7 +105,7 @@ impl Store {
     /// Makes every whole block durable in the file.
     pub(super) async fn flush_and_sync(&self, log: &Rc<Log>, segment: &Rc<Segment>) -> Result<(), StorageError> {
         self.flush(log, segment).await?;
-        if segment.retired.get() { Ok(()) } else { self.sync_segment(log, segment).await }
+        if segment.retired.get() { Ok(()) } else { self.judge(log, segment, self.sync_segment(log, segment).await) }
     }
 
     /// Makes the file hold exactly the segment, so that nothing of it needs memory or journal space.

@@ -101,6 +101,7 @@ pub struct Coverage {
 
 impl Index {
     pub fn encode(&self, coverage: Coverage) -> AlignedBuf {
+        assert_eq!(self.from, 0, "a partial index would make readers skip records");
         let mut bytes = MAGIC.to_vec();
         bytes.put_u64_le(coverage.generation);
         bytes.put_u64_le(coverage.size);
@@ -136,6 +137,7 @@ impl Index {
             position: bytes.get_u64_le(),
             timestamp_before: bytes.get_i64_le(),
         };
-        Some((Self { points: points.chunks_exact(POINT_BYTES).map(point).collect(), from: 0 }, coverage))
+        let points: Vec<_> = points.chunks_exact(POINT_BYTES).map(point).collect();
+        (points.first()?.position == 0).then_some((Self { points, from: 0 }, coverage))
     }
 }

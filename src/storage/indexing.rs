@@ -21,6 +21,8 @@ impl Log {
         if segment.index.borrow().from() == 0 {
             return Ok(());
         }
+        // Now and not afterwards, so that the caller finds the whole index, however large.
+        store.trim_caches();
         let info = segment.info.get();
         let nothing = Coverage { generation: info.generation, size: 0, max_timestamp: -1 };
         let saved = read_file(&*store.disk, &self.file_path(info.base, "index")).await.ok();
@@ -128,7 +130,9 @@ impl Store {
         }
         let path = log.file_path(info.base, "index");
         let write = async {
-            self.disk.create_dir(&log.directory()).await?;
+            if !segment.on_disk.get() {
+                self.disk.create_dir(&log.directory()).await?;
+            }
             self.disk.open(&path, OpenMode::Create).await?.write_at(0, vec![contents]).await
         };
         // Counted as saved either way, or a full disk would make this spin.
@@ -138,5 +142,6 @@ impl Store {
             let _ = self.disk.remove(&path).await;
         }
         self.cache_index(segment);
+        self.trim_caches();
     }
 }

@@ -44,6 +44,8 @@ pub struct Log {
     pub(super) appended_ms: Cell<i64>,
     /// Set while the log is being truncated.
     pub(super) frozen: Cell<bool>,
+    /// Why one of its files cannot be written. It then takes no appends, and checkpoints carry its tail.
+    pub(super) offline: RefCell<Option<StorageError>>,
     pub(super) written: Cell<Progress>,
     pub(super) synced: Cell<Progress>,
     appended_bytes: Cell<u64>,
@@ -62,6 +64,7 @@ impl Log {
             ticket: Cell::default(),
             appended_ms: Cell::new(now_ms),
             frozen: Cell::new(false),
+            offline: RefCell::new(None),
             written: Cell::new(end),
             synced: Cell::new(end),
             appended_bytes: Cell::new(0),
@@ -148,7 +151,21 @@ impl Log {
     }
 
     pub(super) fn check_open(&self) -> Result<(), StorageError> {
-        if self.frozen.get() || self.is_deleted() { Err(StorageError::Closed) } else { Ok(()) }
+        // A change made while the store closes could miss the last checkpoint.
+        let is_closed = self.frozen.get() || self.is_deleted() || self.store().closing.get();
+        if is_closed { Err(StorageError::Closed) } else { Ok(()) }
+    }
+
+    pub(super) fn is_offline(&self) -> bool {
+        self.offline.borrow().is_some()
+    }
+
+    pub(super) fn take_offline(&self, cause: &StorageError) {
+        let error = StorageError::Io(format!("{}-{} takes no more writes: {cause}", self.topic, self.id.partition));
+        if !self.is_offline() {
+            tracing::error!("{error}; restore the file and restart, or delete the topic");
+            self.offline.replace(Some(error));
+        }
     }
 
     /// Adds a batch whose offset, at or after the end, is already stamped. Callers first wait for `Store::room`.
@@ -163,6 +180,7 @@ impl Log {
         let store = self.store();
         store.check_writable()?;
         self.check_open()?;
+        self.offline.borrow().clone().map_or(Ok(()), Err)?;
         assert!(header.base_offset >= self.end(), "offsets only go up");
         let size = header.size() as u64;
         let segment = self.segment_with_room(header.base_offset, size, roll, now_ms);

@@ -93,21 +93,24 @@ impl Store {
 
     async fn maintain_once(&self) -> Result<(), StorageError> {
         self.release_reserve_if_full().await?;
-        self.sweep().await?;
+        // A file that cannot be removed or flushed must not keep the journal from being freed.
+        let swept = self.sweep().await;
         if !self.restore_reserve().await? {
-            return self.shrink_journal().await;
+            return self.shrink_journal().await.and(swept);
         }
         let flushed = self.run_steps(self.due_steps()).await;
-        if self.journal.files.live_bytes() >= self.limits.journal_bytes / 2 && self.journal.files.can_free() {
+        let is_long = self.journal.files.live_bytes() >= self.limits.journal_bytes / 2;
+        if self.checkpoint_due.get() || (is_long && self.journal.files.can_free()) {
             self.checkpoint().await?;
+            self.checkpoint_due.set(false);
         }
-        flushed
+        swept.and(flushed)
     }
 
     fn due_steps(&self) -> Vec<(LogSegment, Step)> {
         let (limits, long_ago) = (&self.limits, self.clock.now_ms() - self.limits.idle_ms);
         let mut unsettled = self.unsettled.borrow_mut();
-        unsettled.retain(|(_, segment)| !segment.retired.get());
+        unsettled.retain(|(log, segment)| !segment.retired.get() && !log.is_offline());
         let uncached = self.tail_memory.get().saturating_sub(self.caches.tail_bytes());
         let mut excess = uncached.saturating_sub(limits.tail_bytes * 5 / 8);
         if excess > 0 {
@@ -169,15 +172,20 @@ impl Store {
     pub async fn close(&self) -> Result<(), StorageError> {
         self.closing.set(true);
         self.room_made.notify();
-        let _files = self.file_work.reserve(1).await;
+        // Never given back: no file may change after the last checkpoint.
+        std::mem::forget(self.file_work.reserve(1).await);
         self.marked_barrier().await?;
         if self.full.borrow().is_some() {
             // The journal holds everything, and the next start replays it.
             return Ok(());
         }
-        self.sweep().await?;
+        let swept = self.sweep().await;
         let unsettled = self.unsettled.borrow().clone();
-        self.run_steps(unsettled.into_iter().map(|item| (item, Step::Settle)).collect()).await?;
+        let settled = self.run_steps(unsettled.into_iter().map(|item| (item, Step::Settle)).collect()).await;
+        if let Err(error) = swept.and(settled) {
+            tracing::warn!("{} is left with its journal to replay: {error}", self.data_dir.display());
+            return self.failure().map_or(Ok(()), Err);
+        }
         self.save_last_indexes().await;
         self.final_checkpoint().await
     }

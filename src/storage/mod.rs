@@ -20,6 +20,7 @@ mod producers;
 mod read;
 mod recovery;
 mod replace;
+mod replay;
 mod segment;
 #[cfg(test)]
 pub mod simulation;

@@ -87,8 +87,8 @@ impl Log {
         }
         let tail = segment.tail();
         let header_at = |position| BatchHeader::parse(&tail.copy::<HEADER_LEN>(position)).expect("it was appended");
-        let mut start =
-            search_start(&segment, offset).filter(|&position| (tail.start()..segment.size()).contains(&position))?;
+        let mut start = search_start(&segment, offset)
+            .filter(|&position| (tail.start().max(segment.trusted_from.get())..segment.size()).contains(&position))?;
         let mut first = header_at(start);
         while first.next_offset() <= offset {
             start += first.size() as u64;

@@ -1,215 +1,149 @@
 //! Opening a store: its checkpoint, then the journal after it. Partitions' own files are hardly touched.
+//!
+//! It writes only one block, the header of a new journal file, so a store opens on a full disk too.
 
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::checkpoint::{CheckpointWriter, Summary};
-use super::journal::{Body, Entry, InSegment, Round, RoundHeader, journal_number, journal_path, parse_file_header};
-use super::segment::Segment;
-use super::state::{Change, LogState};
-use super::{Log, StorageError, Store};
-use crate::record::{BatchHeader, batches};
-use crate::runtime::{BLOCK, OpenMode, align_down, read_file};
+use super::checkpoint::Summary;
+use super::journal::{FileHeader, Round, RoundHeader, journal_number, journal_path};
+use super::state::Change;
+use super::{StorageError, Store};
+use crate::runtime::{BLOCK, OpenMode, read_file};
 
 struct JournalImage {
     path: PathBuf,
-    salt: u64,
+    header: FileHeader,
     bytes: Bytes,
+    /// Rounds from this one on were given up by an earlier recovery.
+    void_from: u64,
 }
 
 impl JournalImage {
-    /// Looks at every block, since damage hides where the next round begins.
-    fn headers(&self) -> impl Iterator<Item = RoundHeader> {
-        self.bytes.chunks(BLOCK).skip(1).filter_map(|block| RoundHeader::parse(block, self.salt))
+    /// Each round's position and header. It looks at every block, since damage hides where the next round begins.
+    fn rounds(&self) -> impl Iterator<Item = (usize, RoundHeader)> {
+        let header_at = |position| Some((position, RoundHeader::parse(&self.bytes[position..], self.header.salt)?));
+        (BLOCK..self.bytes.len())
+            .step_by(BLOCK)
+            .filter_map(header_at)
+            .filter(|(_, round)| round.number < self.void_from)
+    }
+
+    fn round(&self, position: usize, number: u64) -> Option<Round<'_>> {
+        let round = Round::parse(self.bytes.get(position..)?, self.header.salt)?;
+        (round.header.number == number && number < self.void_from).then_some(round)
     }
 }
 
 /// What replay found.
 pub struct Replayed {
-    files: Vec<u64>,
-    first_needed: u64,
+    free: Vec<u64>,
+    /// Number and bytes used of each file that it needed.
+    needed: Vec<(u64, u64)>,
+    next_file: u64,
 }
 
-enum Applied {
-    Yes,
-    /// The entry's bytes never reached its segment.
-    Torn,
-    Senseless,
+enum Attempt {
+    Done(Replayed),
+    /// Part of this round was applied before it proved to be torn.
+    TornAt(u64),
 }
 
 impl Store {
     /// Brings every log to where it was. It leaves the journal and the checkpoint as they are.
     pub(super) async fn replay(&self) -> Result<Replayed, StorageError> {
+        let mut torn_round = u64::MAX;
+        loop {
+            match self.replay_before(torn_round).await? {
+                Attempt::Done(replayed) => return Ok(replayed),
+                // A round counts whole or not at all, so that the next recovery comes to the same state.
+                Attempt::TornAt(round) => torn_round = round,
+            }
+            self.logs.borrow_mut().clear();
+            self.tail_memory.set(0);
+        }
+    }
+
+    async fn replay_before(&self, torn_round: u64) -> Result<Attempt, StorageError> {
         let summary = self.load_checkpoint().await?;
         self.journal.sequence.set(summary.sequence);
-        let mut files: Vec<_> =
-            self.disk.list(&self.home).await?.iter().filter_map(|name| journal_number(name)).collect();
-        files.sort_unstable();
-        let images = self.read_journals(&files, summary).await?;
-        let headers = || images.iter().flat_map(JournalImage::headers);
-        let marked = headers().map(|header| header.synced).max().unwrap_or(0);
-        let last_seen = headers().map(|header| header.number).max().unwrap_or(0);
-        let mut next = summary.start.round;
-        let mut stopped_at = None;
-        'files: for image in &images {
-            let mut position = BLOCK;
-            while let Some(round) = Round::parse(&image.bytes[position.min(image.bytes.len())..], image.salt)
-                && round.header.number == next
-            {
+        let names = self.disk.list(&self.home).await?;
+        let (free, later): (Vec<u64>, Vec<u64>) =
+            names.iter().filter_map(|name| journal_number(name)).partition(|&number| number < summary.start.file);
+        let images = self.read_journals(later.into_iter().max(), summary).await?;
+        let marks = images.iter().flat_map(|image| {
+            image.rounds().map(|(_, round)| round.synced).chain(image.header.resumes_at.map(|round| round - 1))
+        });
+        let marked = marks.max().unwrap_or(0);
+        let (mut next, mut needed) = (summary.start.round, Vec::new());
+        // Where round `next` should be, and whether there is a trace of it or of a later one.
+        let (mut stopped_at, mut is_cut_short) = (None, false);
+        for image in images {
+            let (mut position, first) = (BLOCK, next);
+            while let Some(round) = image.round(position, next).filter(|_| next < torn_round) {
                 if !self.replay_round(&round, next <= marked, &image.path, position).await? {
-                    stopped_at = Some((&image.path, position));
-                    break 'files;
+                    return Ok(Attempt::TornAt(next));
                 }
                 position += round.size_in_file();
                 next += 1;
-                stopped_at = Some((&image.path, position));
             }
-            if stopped_at.is_none() || image.headers().any(|header| header.number == next) {
-                stopped_at = Some((&image.path, position));
+            needed.push((image.header.number, (position - BLOCK) as u64));
+            let has_more = image.rounds().any(|(_, round)| round.number >= next);
+            if !is_cut_short && (has_more || next > first || stopped_at.is_none()) {
+                stopped_at = Some((image.path, position));
             }
+            is_cut_short |= has_more;
         }
-        if let Some((path, position)) = stopped_at.filter(|_| next <= marked.max(last_seen)) {
-            if next <= marked {
+        match stopped_at {
+            Some((path, position)) if next <= marked => {
                 let cause = format!("round {next} was synced and cannot be read; the file is left as it is");
-                return Err(StorageError::damaged(path, position as u64, cause));
+                return Err(StorageError::damaged(&path, position as u64, cause));
             }
-            tracing::warn!("dropped the torn end of {} from byte {position}; it was never synced", path.display());
+            Some((path, position)) if is_cut_short => {
+                tracing::warn!("dropped the torn end of {} from byte {position}; it was never synced", path.display());
+            }
+            _ => {}
         }
-        self.journal.resume_at(next.max(last_seen + 1));
-        self.logs.borrow().values().for_each(|log| log.state.borrow_mut().drop_empty_segment());
-        Ok(Replayed { files, first_needed: summary.start.file })
+        self.journal.resume_at(next);
+        Ok(Attempt::Done(Replayed { free, next_file: summary.start.file + needed.len() as u64, needed }))
     }
 
-    async fn read_journals(&self, files: &[u64], summary: Summary) -> Result<Vec<JournalImage>, StorageError> {
+    async fn read_journals(&self, last: Option<u64>, summary: Summary) -> Result<Vec<JournalImage>, StorageError> {
         let first = summary.start.file;
-        let end = files.last().map_or(0, |last| last + 1).max(first + u64::from(summary.has_journal));
-        let mut images = Vec::new();
-        for number in first..end {
+        let end = last.map_or(first + u64::from(summary.has_journal), |last| last + 1);
+        let (mut images, mut void_from) = (Vec::new(), u64::MAX);
+        for number in (first..end).rev() {
             let path = journal_path(&self.home, number);
             let bytes = read_file(&*self.disk, &path).await?;
-            let salt =
-                parse_file_header(&bytes, number).ok_or_else(|| StorageError::damaged(&path, 0, "a bad header"))?;
-            images.push(JournalImage { path, salt, bytes });
+            let header =
+                FileHeader::parse(&bytes, number).ok_or_else(|| StorageError::damaged(&path, 0, "a bad header"))?;
+            images.push(JournalImage { path, header, bytes, void_from });
+            void_from = void_from.min(header.resumes_at.unwrap_or(u64::MAX));
         }
+        images.reverse();
         Ok(images)
     }
 
-    /// Returns false if the round turns out to be torn.
-    async fn replay_round(
-        &self,
-        round: &Round<'_>,
-        marked: bool,
-        file: &Path,
-        position: usize,
-    ) -> Result<bool, StorageError> {
-        let mut entries = round.entries;
-        while !entries.is_empty() {
-            let applied = match Entry::take(&mut entries) {
-                Some(entry) => self.replay_entry(entry, marked).await?,
-                None => Applied::Senseless,
-            };
-            match applied {
-                Applied::Yes => {}
-                Applied::Torn => return Ok(false),
-                Applied::Senseless => {
-                    return Err(StorageError::damaged(file, position as u64, "an entry makes no sense"));
-                }
-            }
-        }
-        Ok(true)
-    }
-
-    async fn replay_entry(&self, entry: Entry<'_>, marked: bool) -> Result<Applied, StorageError> {
-        let Entry { log: id, sequence, body } = entry;
-        self.journal.sequence.set(self.journal.sequence.get().max(sequence));
-        let known = self.logs.borrow().get(&id).cloned();
-        let log = match (known, &body) {
-            (Some(log), _) if sequence <= log.state.borrow().facts.sequence => return Ok(Applied::Yes),
-            (Some(log), _) => log,
-            (None, Body::Change(Change::Create { topic })) => {
-                self.insert(id, topic.as_str().into(), LogState::default())
-            }
-            // The log was removed before the checkpoint.
-            (None, _) => return Ok(Applied::Yes),
-        };
-        let active = log.state.borrow().active().cloned();
-        match (body, active) {
-            (Body::Change(Change::Removed), _) => drop(self.logs.borrow_mut().remove(&id)),
-            (Body::Change(change), _) => log.state.borrow_mut().apply(sequence, &change, &self.tail_memory),
-            (Body::Batches(bytes), Some(segment)) => {
-                let before = segment.size();
-                batches(bytes)
-                    .map_while(Result::ok)
-                    .for_each(|batch| self.replay_header(&log, &segment, &batch.header().clone()));
-                if segment.size() - before != bytes.len() as u64 {
-                    return Ok(Applied::Senseless);
-                }
-                segment.change_tail(|tail| tail.append(&[bytes]));
-            }
-            (Body::InSegment(entry), Some(segment)) => {
-                if !marked && !self.reached_segment(&log, &segment, &entry).await? {
-                    return Ok(Applied::Torn);
-                }
-                entry.headers.iter().for_each(|header| self.replay_header(&log, &segment, header));
-                if segment.size() != entry.position + entry.remainder.len() as u64 {
-                    return Ok(Applied::Senseless);
-                }
-                segment.restart_tail(entry.position, entry.remainder);
-                segment.on_disk.set(true);
-                segment.written.set(entry.position);
-                segment.durable.set(entry.position);
-            }
-            (_, None) => return Ok(Applied::Senseless),
-        }
-        log.state.borrow_mut().facts.sequence = sequence;
-        Ok(Applied::Yes)
-    }
-
-    fn replay_header(&self, log: &Log, segment: &Segment, header: &BatchHeader) {
-        segment.observe(header, self.limits.index_interval);
-        log.state.borrow_mut().observe(header, log.appended_ms.get());
-    }
-
-    /// Whether the file holds all that `entry` leaves out, and the tail before it. If so, it is now synced.
-    async fn reached_segment(&self, log: &Log, segment: &Segment, entry: &InSegment<'_>) -> Result<bool, StorageError> {
-        let file = match self.disk.open(&log.segment_path(segment), OpenMode::Existing).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                // It was durable before the entry was made, so this is no torn end.
-                return Err(StorageError::damaged(&log.segment_path(segment), 0, "the file is missing"));
-            }
-            opened => opened?,
-        };
-        let (tail_start, size) = (segment.tail().start(), segment.size());
-        let from = align_down(tail_start);
-        let len = entry.position.saturating_sub(from) as usize;
-        let stored = file.read_at(from, len).await?;
-        if stored.len() < len || entry.position < size {
-            return Ok(false);
-        }
-        let (earlier, new) = stored[(tail_start - from) as usize..].split_at((size - tail_start) as usize);
-        let new = [new, entry.remainder].concat();
-        let whole = batches(&new).map_while(Result::ok).take_while(|batch| batch.verify_crc().is_ok());
-        let intact = whole.map(|batch| batch.header().clone()).eq(entry.headers.iter().copied())
-            && segment.tail().share(tail_start..size).concat() == earlier;
-        if intact {
-            // After `kill -9` the bytes may be only in the drive's cache.
-            file.sync().await?;
-        }
-        Ok(intact)
-    }
-
     /// Makes what replay found durable, and starts a new journal file.
-    pub(super) async fn resume(self: &Rc<Self>, replayed: Replayed) -> Result<(), StorageError> {
+    pub(super) async fn resume(
+        self: &Rc<Self>,
+        Replayed { free, needed, next_file }: Replayed,
+    ) -> Result<(), StorageError> {
         // Maintenance takes the reserve again. Until then it makes room for this on a full disk.
         self.release_reserve().await?;
-        self.open_journal(&replayed.files, replayed.first_needed).await?;
-        let mut writer = CheckpointWriter::copying_everything();
+        // After `kill -9`, the last rounds may be only in the drive's cache.
+        for &(number, _) in needed.iter().filter(|&&(_, used)| used > 0) {
+            self.disk.open(&journal_path(&self.home, number), OpenMode::Existing).await?.sync().await?;
+        }
+        self.open_journal(free, needed, next_file).await?;
+        self.checkpoint_due.set(true);
         let logs: Vec<_> = self.logs.borrow().values().cloned().collect();
         for log in &logs {
-            writer.add(log);
+            if log.state.borrow().segments.back().is_some_and(|last| last.size() == 0) {
+                log.change(&Change::DropEmpty);
+            }
             log.written.set(log.appended());
             log.synced.set(log.appended());
             let state = log.state.borrow();
@@ -220,6 +154,6 @@ impl Store {
                 self.settle_later(log, segment);
             }
         }
-        self.store_checkpoint(writer, self.journal.files.current_start(), true).await
+        Ok(())
     }
 }

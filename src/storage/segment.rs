@@ -58,6 +58,8 @@ pub struct Segment {
     pub index_loading: Cell<bool>,
     /// The offset and position at which the last read ended, which is where the next usually begins.
     pub read_hint: Cell<Option<(i64, u64)>>,
+    /// Bytes below this may have come from the file, so readers verify them even when they are in the tail.
+    pub trusted_from: Cell<u64>,
     tail: RefCell<Tail>,
     memory: TailMemory,
 }
@@ -78,6 +80,7 @@ impl Segment {
             index_saved: Cell::new(info.size),
             index_loading: Cell::new(false),
             read_hint: Cell::new(None),
+            trusted_from: Cell::new(info.size),
             tail: RefCell::default(),
             memory,
         });
@@ -130,6 +133,7 @@ impl Segment {
     pub fn fill_hole(&self, position: u64, prefix: &[u8]) {
         if self.tail().has_hole() && self.tail().start() == position + prefix.len() as u64 {
             self.change_tail(|tail| tail.fill_hole(prefix));
+            self.trusted_from.set(self.trusted_from.get().max(position + prefix.len() as u64));
             self.written.set(position);
             self.durable.set(position);
         }

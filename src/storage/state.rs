@@ -60,6 +60,8 @@ pub enum Change {
         token: u64,
     },
     Cleaned(Cleaning),
+    /// A crash came between the last segment's beginning and its first batch.
+    DropEmpty,
 }
 
 /// Its whole blocks are synced in the file, and `last_block` holds the remainder.
@@ -128,6 +130,7 @@ impl LogState {
                 self.segments.push_back(Segment::new(info, 0, &[], false, memory.clone()));
             }
             Change::Seal => self.seal(),
+            Change::DropEmpty => self.drop_empty_segment(),
             Change::Prefix { base, position, ref bytes } => {
                 if let Some(segment) = self.segments.iter().rfind(|segment| segment.info.get().base == base) {
                     segment.fill_hole(position, bytes);
@@ -168,8 +171,7 @@ impl LogState {
         }
     }
 
-    /// A crash can come between a segment's beginning and its first batch.
-    pub fn drop_empty_segment(&mut self) {
+    fn drop_empty_segment(&mut self) {
         if let Some(empty) = self.segments.pop_back_if(|segment| segment.size() == 0) {
             self.drop_segment(&empty);
         }

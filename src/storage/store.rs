@@ -36,6 +36,8 @@ pub struct Store {
     /// Held, whole, by whoever creates, settles or removes segment files, or takes a checkpoint.
     pub(super) file_work: Rc<Budget>,
     pub(super) maintenance_wanted: Cell<bool>,
+    /// Set by recovery, so that the next one need not replay the same journal.
+    pub(super) checkpoint_due: Cell<bool>,
     /// Wakes maintenance and the other background loops.
     pub(super) background: Event,
     /// A segment's `busy` or `index_loading` flag was cleared.
@@ -72,6 +74,7 @@ impl Store {
             to_index: RefCell::default(),
             file_work: Budget::new(1),
             maintenance_wanted: Cell::new(true),
+            checkpoint_due: Cell::new(false),
             background: Event::default(),
             released: Event::default(),
             room_made: Event::default(),

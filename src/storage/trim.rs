@@ -38,9 +38,9 @@ impl Log {
         let store = self.store();
         let _frozen = Claim::take(&self.frozen);
         let _files = store.file_work.reserve(1).await;
+        store.sweep().await?;
         // No round may still be on its way to report an end that is about to go.
         store.barrier().await?;
-        store.sweep().await?;
         let cut = self.state.borrow().segment_for(offset).cloned();
         let (end, kept) = match cut {
             Some(segment) => self.cut(&segment, offset).await?,

@@ -19,7 +19,7 @@ use super::handler::{Context, Route};
 use super::scatter::{Scatter, partition_of};
 use crate::broker::Shard;
 use crate::cluster::Image;
-use crate::net::{Close, Reply, Response};
+use crate::net::{Close, Manner, Reply, Response};
 use crate::partition::{FetchLimits, Fetched, PartitionFetch};
 use crate::runtime::{Alarm, Reservation, timeout};
 
@@ -54,7 +54,7 @@ fn start(mut cx: Context, body: Bytes) -> Result<Reply, Close> {
             Err(error) => encode(&fetch.head(error.code(), 0), Vec::new()),
         }))
     };
-    Ok(Reply { response: Box::pin(response), pipelined: false })
+    Ok(Reply { response: Box::pin(response), manner: Manner::Parked })
 }
 
 fn non_negative(number: i32) -> usize {
@@ -68,7 +68,7 @@ impl Fetch {
     }
 
     async fn answer(&self, mut session: FetchSession) -> Response {
-        let may_wait = self.min_bytes > 0 && !self.max_wait.is_zero() && !session.wanted().is_empty();
+        let may_wait = self.min_bytes > 0 && !self.max_wait.is_zero() && session.may_wait();
         let alarm = may_wait.then(|| Alarm::new(self.min_bytes as i64));
         let mut read = self.read(&session, alarm.as_ref().map(Arc::downgrade)).await;
         if let Some(alarm) = alarm

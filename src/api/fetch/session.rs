@@ -18,6 +18,8 @@ const NEW_SESSION: i32 = 0;
 const NO_SESSION: i32 = -1;
 /// No topic has a longer name, and a session must not collect names of any length.
 const LONGEST_NAME: usize = 249;
+const BYTES_PER_PARTITION: usize = 200;
+const ALWAYS_MAY_WAIT: usize = 2000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum TopicKey {
@@ -53,6 +55,7 @@ pub struct FetchSession {
     /// Where the next read begins, so that no partition is always last in line for the bytes.
     first: usize,
     _cache_slot: Option<Reservation>,
+    memory: Option<Reservation>,
 }
 
 impl FetchSession {
@@ -88,10 +91,13 @@ impl FetchSession {
         if request.session_epoch > 0 {
             session.forget(request, cx.version);
         }
-        if session.wanted.len() > MAX_ELEMENTS {
+        session.memory = None;
+        session.memory = cx.shard().session_memory.try_reserve(session.wanted.len() * BYTES_PER_PARTITION);
+        let fits = session.memory.is_some() && session.wanted.len() <= MAX_ELEMENTS;
+        if !fits && request.session_epoch > 0 {
             return Err(ResponseError::FetchSessionIdNotFound);
         }
-        if session.wanted.is_empty() {
+        if !fits || session.wanted.is_empty() {
             session.id = 0;
         }
         Ok(session)
@@ -137,6 +143,11 @@ impl FetchSession {
 
     pub fn id(&self) -> i32 {
         self.id
+    }
+
+    /// A large fetch that found no room in the budget is answered at once, so that its memory goes.
+    pub fn may_wait(&self) -> bool {
+        !self.wanted.is_empty() && (self.memory.is_some() || self.wanted.len() <= ALWAYS_MAY_WAIT)
     }
 
     pub fn wanted(&self) -> &[Wanted] {

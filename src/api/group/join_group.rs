@@ -9,6 +9,7 @@ use crate::group::{Reply, join_refusal};
 
 impl Handler for JoinGroupRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=9;
+    const PARKS: bool = true;
 
     async fn handle(self, cx: &Context) -> JoinGroupResponse {
         let (caller, member_id) = (caller(cx), detached(&self.member_id));

@@ -9,6 +9,7 @@ use crate::group::{Reply, sync_refusal};
 
 impl Handler for SyncGroupRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=5;
+    const PARKS: bool = true;
 
     async fn handle(self, cx: &Context) -> SyncGroupResponse {
         let reply = on_host(cx, home(cx, &self.group_id), |host| async move {

@@ -141,6 +141,7 @@ impl Store {
         while let Err(error) = target.file.write_at(position, vec![round.clone()]).await {
             match self.write_failed(error) {
                 // Maintenance may be waiting for this very round, so it cannot be left to give up the reserve.
+                full @ StorageError::Full(_) if self.closing.get() => return Err(self.fail(full)),
                 StorageError::Full(_) => drop(self.release_reserve_if_full().await),
                 failure => return Err(failure),
             }
@@ -166,7 +167,12 @@ impl Store {
                 select(pin!(journal.syncer.wait_until(is_urgent)), self.clock.sleep(LAZY_SYNC)).await;
             }
             let rounds = Vec::from(journal.unsynced.take());
-            while self.sync_files_of(&rounds).await.is_err() && self.failure().is_none() {
+            while let Err(error) = self.sync_files_of(&rounds).await
+                && self.failure().is_none()
+            {
+                if matches!(error, StorageError::Damaged { .. }) {
+                    self.fail(error);
+                }
                 // A segment could not be opened. No sync has failed, so trying again is sound.
                 self.clock.sleep(RETRY).await;
             }

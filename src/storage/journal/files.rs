@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::format::file_header;
+use super::format::FileHeader;
 use crate::runtime::{AlignedBuf, BLOCK, File, OpenMode, align_down};
 use crate::storage::{StorageError, Store};
 
@@ -90,15 +90,16 @@ impl Store {
     /// Starts a new file after recovery, which never appends to an old one.
     pub(in crate::storage) async fn open_journal(
         &self,
-        existing: &[u64],
-        first_needed: u64,
+        free: Vec<u64>,
+        earlier: Vec<(u64, u64)>,
+        number: u64,
     ) -> Result<(), StorageError> {
         let files = &self.journal.files;
-        let (free, earlier): (Vec<u64>, Vec<u64>) = existing.iter().partition(|&&number| number < first_needed);
-        files.next_number.set(earlier.last().map_or(first_needed, |last| last + 1));
+        files.next_number.set(number);
         files.free.replace(free);
-        files.earlier.replace(earlier.into_iter().map(|number| (number, 0)).collect());
-        let journal = self.prepare_journal(false).await?;
+        files.live_bytes.set(earlier.iter().map(|(_, bytes)| bytes).sum());
+        files.earlier.replace(earlier);
+        let journal = self.prepare_journal(false, Some(self.journal.next_round())).await?;
         files.current.replace(Some(Current {
             journal,
             first_round: self.journal.next_round(),
@@ -130,7 +131,7 @@ impl Store {
         loop {
             self.background.wait_until(|| files.spare.borrow().is_none() && !self.closing.get()).await;
             let fill = self.full.borrow().is_none();
-            match self.prepare_journal(fill).await {
+            match self.prepare_journal(fill, None).await {
                 Ok(journal) => {
                     files.spare.replace(Some(journal));
                     if files.live_bytes() >= self.limits.journal_bytes / 2 {
@@ -150,14 +151,16 @@ impl Store {
     }
 
     /// A file takes its number only once its new salt is synced, so a file that recovery needs has a valid header.
-    async fn prepare_journal(&self, fill: bool) -> Result<JournalFile, StorageError> {
+    async fn prepare_journal(&self, fill: bool, resumes_at: Option<u64>) -> Result<JournalFile, StorageError> {
         let files = &self.journal.files;
         let reused = files.free.borrow_mut().pop();
         // Numbers start at 1, so a file left as number 0 is free.
         let path = journal_path(&self.home, reused.unwrap_or(0));
         let file = self.disk.open(&path, if reused.is_some() { OpenMode::Existing } else { OpenMode::Create }).await?;
         let (number, salt) = (files.next_number.get(), self.new_salt());
-        file.write_at(0, vec![file_header(number, salt)]).await.map_err(|error| self.write_failed(error))?;
+        file.write_at(0, vec![FileHeader { number, salt, resumes_at }.encode()])
+            .await
+            .map_err(|error| self.write_failed(error))?;
         let (mut size, wanted) = (align_down(file.size().await?), self.limits.journal_file_bytes);
         if size > wanted {
             file.set_len(wanted).await?;

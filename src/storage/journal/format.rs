@@ -7,18 +7,33 @@ use crate::runtime::{AlignedBuf, BLOCK};
 
 const MAGIC: &[u8; 8] = b"CLJOURN1";
 
-pub fn file_header(number: u64, salt: u64) -> Bytes {
-    let mut header = MAGIC.to_vec();
-    header.put_u64_le(number);
-    header.put_u64_le(salt);
-    header.put_u32_le(crc32c(&header));
-    AlignedBuf::padded(&header)
+#[derive(Clone, Copy, Debug)]
+pub struct FileHeader {
+    pub number: u64,
+    pub salt: u64,
+    /// In the first file after a recovery, its first round. In earlier files, the rounds before that one are synced
+    /// and the others are void.
+    pub resumes_at: Option<u64>,
 }
 
-/// The salt of the file's rounds, if this is the header of file `number`.
-pub fn parse_file_header(file: &[u8], number: u64) -> Option<u64> {
-    let salt = file.get(16..)?.try_get_u64_le().ok()?;
-    (file.get(..BLOCK)? == file_header(number, salt)).then_some(salt)
+impl FileHeader {
+    pub fn encode(&self) -> Bytes {
+        let mut header = MAGIC.to_vec();
+        header.put_u64_le(self.number);
+        header.put_u64_le(self.salt);
+        header.put_u64_le(self.resumes_at.unwrap_or(0));
+        header.put_u32_le(crc32c(&header));
+        AlignedBuf::padded(&header)
+    }
+
+    /// `None` unless `file` begins with the header of file `number`.
+    pub fn parse(file: &[u8], number: u64) -> Option<Self> {
+        let block = file.get(..BLOCK)?;
+        let mut fields = &block[16..];
+        let header =
+            Self { number, salt: fields.get_u64_le(), resumes_at: Some(fields.get_u64_le()).filter(|&n| n > 0) };
+        (header.encode() == block).then_some(header)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

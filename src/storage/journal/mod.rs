@@ -11,7 +11,7 @@ use std::rc::Rc;
 
 pub use entry::{Body, Entry, InSegment};
 pub use files::{JournalFiles, JournalStart, journal_number, journal_path};
-pub use format::{Round, RoundHeader, parse_file_header};
+pub use format::{FileHeader, Round, RoundHeader};
 
 use self::commit::WrittenRound;
 use super::Log;

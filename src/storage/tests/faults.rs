@@ -150,7 +150,9 @@ fn a_failed_sync_is_never_tried_again() {
 #[test]
 fn a_full_disk_refuses_writes_until_a_deletion_frees_space() {
     for seed in 0..20 {
-        let machine = Machine::new(seed);
+        let mut machine = Machine::new(seed);
+        // As in production, far less than the journal holds.
+        machine.limits.reserve_bytes = 48 << 10;
         machine.disk.set_capacity(Some(1_500_000 + seed * 7000));
         let expected = machine.live(Crash::PowerCut, async move |machine, store| {
             let [hog, kept] = [0, 1].map(|n| store.create(log_id(n), format!("t{n}").into()).unwrap());
@@ -176,7 +178,56 @@ fn a_full_disk_refuses_writes_until_a_deletion_frees_space() {
             }
             expected
         });
-        let found = machine.live(Crash::PowerCut, async |_, store| read_all(store.logs().last().unwrap()).await);
-        assert!(found == expected, "seed {seed}");
+        for _ in 0..2 {
+            let found = machine.live(Crash::PowerCut, async |_, store| read_all(store.logs().last().unwrap()).await);
+            assert!(found == expected, "seed {seed}");
+        }
     }
+}
+
+#[test]
+fn a_partition_whose_file_is_gone_stops_alone() {
+    let machine = Machine::new(6);
+    fill_and_close(&machine);
+    let expected = machine.live(Crash::PowerCut, async |machine, store| {
+        machine.disk.remove(&files_named(&machine, ".log").pop().unwrap()).await.unwrap();
+        let (broken, healthy) = (store.logs().remove(0), store.create(log_id(1), "healthy".into()).unwrap());
+        let (from, mut kept) = (broken.end(), Vec::new());
+        store.synced(append(&broken, 9000, Urgency::Now, &mut kept).unwrap()).await.unwrap();
+        for _ in 0..300 {
+            store.room().await;
+            store.synced(append(&healthy, 2000, Urgency::Now, &mut Vec::new()).unwrap()).await.unwrap();
+        }
+        let refusal = append(&broken, 10, Urgency::Now, &mut Vec::new()).unwrap_err().to_string();
+        assert!(refusal.contains("t-0/0000") && refusal.contains("takes no more writes"), "{refusal}");
+        assert!(read_once(&broken, from, 50_000).await.unwrap() == kept);
+        kept
+    });
+    let checkpoint = machine.disk.contents(&files_named(&machine, "checkpoint")[0]);
+    assert!(checkpoint.windows(expected.len()).any(|window| window == expected));
+}
+
+#[test]
+fn damage_that_is_taken_back_into_the_tail_is_still_found() {
+    let machine = Machine::new(7);
+    machine.live(Crash::Kill, async |machine, store| {
+        let log = store.create(log_id(0), "t".into()).unwrap();
+        append(&log, 100, Urgency::Now, &mut Vec::new()).unwrap();
+        machine.sleep_ms(5000).await;
+        machine.disk.flip_bit(Path::new("/t-0/00000000000000000000.log"), 16);
+        append(&log, 9000, Urgency::Now, &mut Vec::new()).unwrap();
+        machine.sleep_ms(300).await;
+        assert!(matches!(read_once(&log, 0, 50_000).await, Err(ReadError::Storage(StorageError::Damaged { .. }))));
+    });
+}
+
+#[test]
+fn a_closed_store_takes_no_change() {
+    Machine::new(8).live(Crash::Kill, async |_, store| {
+        let log = store.create(log_id(0), "t".into()).unwrap();
+        append(&log, 100, Urgency::Now, &mut Vec::new()).unwrap();
+        store.close().await.unwrap();
+        assert_eq!(log.advance_start(1), Err(StorageError::Closed));
+        assert_eq!(append(&log, 100, Urgency::Now, &mut Vec::new()), Err(StorageError::Closed));
+    });
 }

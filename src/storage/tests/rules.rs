@@ -131,3 +131,23 @@ fn producers_wait_while_the_journal_cannot_be_freed() {
         store.room().await;
     });
 }
+
+#[test]
+fn an_index_that_is_saved_and_evicted_again_and_again_still_finds_every_batch() {
+    Machine::new(7).live(Crash::PowerCut, async |machine, store| {
+        let log = store.create(log_id(0), "t".into()).unwrap();
+        let roll = super::RollPolicy { bytes: 1 << 30, age_ms: i64::MAX };
+        for _ in 0..400 {
+            store.room().await;
+            let batch = super::batch(log.end(), 1500, log.end() as u64);
+            store
+                .synced(log.append(&batch.header, &batch.body, roll, Urgency::Now, i64::MAX / 2).unwrap())
+                .await
+                .unwrap();
+            machine.sleep_ms(20).await;
+            let offset = machine.simulation.below(log.end() as usize) as i64;
+            let found = crate::record::BatchHeader::parse(&super::read_once(&log, offset, 0).await.unwrap()).unwrap();
+            assert!((found.base_offset..found.next_offset()).contains(&offset));
+        }
+    });
+}
