@@ -20,9 +20,8 @@ mod topic;
 
 pub use alter::{AlterError, Alteration, Operation, Scope, alter, validate_broker, validate_topic};
 pub use broker::{BrokerConfig, CleanerConfig, GroupConfig, Listener, PreflightMode};
-pub use describe::{ConfigEntry, ConfigType, describe_broker, describe_cluster_defaults, describe_topic};
-pub use layers::{ConfigSource, ConfigSynonym};
-pub use load::{ConfigError, Loaded, load, load_for_inspection};
+pub use describe::{ConfigEntry, describe_broker, describe_cluster_defaults, describe_topic};
+pub use load::{ConfigError, load, load_for_inspection};
 pub use notice::Notice;
 pub use topic::TopicConfig;
 

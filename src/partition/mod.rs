@@ -11,7 +11,7 @@ mod table;
 pub use error::PartitionError;
 pub use fetch::{FetchLimits, Fetched, PartitionFetch};
 pub use leader::{Acks, Appended, Assignment, Partition};
-pub use offsets::{FoundOffset, OffsetQuery};
+pub use offsets::OffsetQuery;
 pub use produce::PartitionProduce;
 pub use table::Partitions;
 

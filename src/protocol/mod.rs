@@ -10,7 +10,7 @@ mod tests;
 mod walk;
 
 use bytes::{Buf, Bytes};
-use kafka_protocol::messages::{ConsumerProtocolAssignment, ConsumerProtocolSubscription, RequestHeader};
+use kafka_protocol::messages::{ConsumerProtocolSubscription, RequestHeader};
 use kafka_protocol::protocol::{Decodable, Message, Request};
 
 pub use layout::Layout;
@@ -51,20 +51,12 @@ pub fn decode_header(frame: &mut Bytes, header_version: i16) -> Result<RequestHe
 }
 
 /// Decodes a consumer's member metadata, version prefix included.
-pub fn decode_subscription(bytes: Bytes) -> Result<ConsumerProtocolSubscription, DecodeError> {
-    decode_versioned(bytes, layouts::SUBSCRIPTION)
-}
-
-/// Decodes a consumer's assignment, version prefix included.
-pub fn decode_assignment(bytes: Bytes) -> Result<ConsumerProtocolAssignment, DecodeError> {
-    decode_versioned(bytes, layouts::ASSIGNMENT)
-}
-
-fn decode_versioned<M: Message + Decodable>(mut bytes: Bytes, layout: &Layout) -> Result<M, DecodeError> {
+pub fn decode_subscription(mut bytes: Bytes) -> Result<ConsumerProtocolSubscription, DecodeError> {
+    let latest = ConsumerProtocolSubscription::VERSIONS.max;
     match bytes.try_get_i16().map_err(|_| DecodeError::Truncated { field: "version" })? {
         version @ ..0 => Err(DecodeError::UnsupportedVersion(version)),
         // Later versions only append fields, so they read as the latest one that we know.
-        version => decode_bounded(&mut bytes, version.min(M::VERSIONS.max), false, layout),
+        version => decode_bounded(&mut bytes, version.min(latest), false, layouts::SUBSCRIPTION),
     }
 }
 

@@ -172,16 +172,6 @@ fn subjects() -> Vec<Subject> {
                 encoded(&message, version)
             },
         },
-        Subject {
-            name: "assignment",
-            versions: ConsumerProtocolAssignment::VERSIONS,
-            layout: layouts::ASSIGNMENT,
-            flexible: |_| false,
-            round_trip: |bytes, version| {
-                let message: ConsumerProtocolAssignment = decode_bounded(bytes, version, false, layouts::ASSIGNMENT)?;
-                encoded(&message, version)
-            },
-        },
     ];
     requests().into_iter().chain(others).collect()
 }
@@ -321,7 +311,5 @@ fn consumer_messages_carry_their_version_and_may_be_newer_than_us() {
     assert_eq!(decode_subscription(prefixed(0, &body)).unwrap().generation_id, -1);
     assert_eq!(decode_subscription(prefixed(-1, &body)), Err(DecodeError::UnsupportedVersion(-1)));
 
-    let assignment = ConsumerProtocolAssignment::default().with_user_data(Some(Bytes::from_static(b"data")));
-    assert_eq!(decode_assignment(prefixed(1, &encoded(&assignment, 1).unwrap())), Ok(assignment));
-    assert_eq!(decode_assignment(Bytes::new()), Err(DecodeError::Truncated { field: "version" }));
+    assert_eq!(decode_subscription(Bytes::new()), Err(DecodeError::Truncated { field: "version" }));
 }

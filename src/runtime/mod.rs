@@ -27,6 +27,6 @@ pub use event::Event;
 pub use helper::Helper;
 pub use limits::{memory_available, raise_soft_limits};
 pub use mailbox::{Alarm, Mailbox, Replier, reply_channel};
-pub use shard::{ShardOptions, ShardThread, StartError, in_background, spawn, spawn_shard};
+pub use shard::{ShardOptions, in_background, spawn, spawn_shard};
 pub use socket::{Listener, Socket, SocketOptions, bind};
 pub use uring_disk::UringDisk;

@@ -34,13 +34,13 @@ mod tests;
 mod trim;
 
 pub use cleaning::Cleaning;
-pub use directory::{DataDirectories, DirectoryError};
+pub use directory::DataDirectories;
 pub use error::{ReadError, StorageError};
 pub use journal::{Ticket, Urgency};
 pub use layout::{Layout, owner_shard};
 pub use limits::Limits;
 pub use log::{Log, Observer, Progress, RollPolicy};
-pub use producers::{SequenceError, StoredBatch};
+pub use producers::SequenceError;
 pub use read::{ReadLimits, Records};
 pub use replace::{Replacement, SegmentView};
 pub use segment::SegmentInfo;

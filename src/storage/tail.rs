@@ -181,7 +181,7 @@ mod tests {
                     tail.fill_hole(&model[start / BLOCK * BLOCK..start]);
                 } else if !tail.has_hole() && rng.u8(..4) == 0 {
                     let blocks = tail.whole_blocks(start as u64);
-                    assert!(blocks.iter().all(|block| block.as_ptr() as usize % BLOCK == 0), "seed {seed}");
+                    assert!(blocks.iter().all(|block| (block.as_ptr() as usize).is_multiple_of(BLOCK)), "seed {seed}");
                     assert_eq!(blocks.concat(), model[start..end / BLOCK * BLOCK], "seed {seed}");
                     tail.evict(rng.u64(..=end as u64));
                 }

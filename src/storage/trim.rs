@@ -30,6 +30,7 @@ impl Log {
 
     /// Durably drops every batch that holds `offset` or a later one. The log takes no append meanwhile.
     /// The future must not be dropped before it ends.
+    #[cfg_attr(not(test), expect(dead_code, reason = "only a follower truncates, and a lone node has none"))]
     pub async fn truncate(self: &Rc<Self>, offset: i64) -> Result<(), StorageError> {
         self.check_open()?;
         if offset >= self.end() {

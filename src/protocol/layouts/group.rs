@@ -117,6 +117,4 @@ pub const SUBSCRIPTION: &Layout = &[
     field("rack_id", STRING).since(3),
 ];
 
-pub const ASSIGNMENT: &Layout = &[structs("assigned_partitions", TOPIC_PARTITIONS), field("user_data", BYTES)];
-
 const TOPIC_PARTITIONS: &Layout = &[field("topic", STRING), field("partitions", INT32S)];

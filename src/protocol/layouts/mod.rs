@@ -8,7 +8,7 @@ use kafka_protocol::messages::ApiKey;
 
 use super::layout::{INT16, INT32, Kind, Layout, field};
 
-pub use group::{ASSIGNMENT, SUBSCRIPTION};
+pub use group::SUBSCRIPTION;
 
 pub const REQUEST_HEADER: &Layout = &[
     field("request_api_key", INT16),
