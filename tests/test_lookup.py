@@ -3,6 +3,7 @@
 import http.client
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from urllib.parse import quote
 
 import pytest
@@ -59,6 +60,18 @@ def test_any_bytes_are_a_key_and_only_null_deletes_it(broker, raw):
         for data in [b"first", b"", None, bytes(range(256)) * 3000]:
             raw.append(topic, [Record(b"older", key), Record(data, key)])
             assert value(broker, topic, key) == data
+
+
+def test_a_record_is_found_as_soon_as_the_leader_alone_has_acknowledged_it(broker, raw):
+    topic = raw.create_topic(TABLE)
+    # Connected beforehand, to ask before the sync is over.
+    connection = http.client.HTTPConnection("127.0.0.1", broker.admin_port, timeout=120)
+    with closing(connection):
+        for version in range(300):
+            offset = raw.append(topic, [Record(b"%d" % version, b"key")], acks=1)
+            connection.request("GET", f"/v1/topics/{topic.name}/keys/key")
+            assert connection.getresponse().read() == b"%d" % version
+            assert raw.list_offset(topic).offset > offset, "a lookup gave a record that is not committed"
 
 
 def test_among_partitions_the_latest_timestamp_wins_even_a_tombstones(broker, raw):

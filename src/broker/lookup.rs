@@ -100,11 +100,15 @@ impl Shard {
         // It is being made, or has just been deleted.
         let Ok(partition) = self.partitions.get(id) else { return Ok(None) };
         let weak = Rc::downgrade(&partition);
-        let committed = move || weak.upgrade().filter(|it| it.config().compact).map(|it| it.high_watermark());
-        match self.keys.latest(partition.log(), committed, key).await {
-            Ok(latest) => Ok(latest.map(|record| Found { partition: id.partition, record })),
-            Err(cause) => Err(LookupError::Partition { partition: id.partition, cause }),
+        let (log, failed) = (partition.log(), |cause| LookupError::Partition { partition: id.partition, cause });
+        // A record with `acks=1` is acknowledged once it is written, so the search goes beyond the high watermark.
+        // Only an answer from there has to wait until it is committed.
+        let written = move || weak.upgrade().filter(|it| it.config().compact).map(|it| it.log().written().offset);
+        let Some(record) = self.keys.latest(log, written, key).await.map_err(failed)? else { return Ok(None) };
+        if record.offset >= partition.high_watermark() {
+            log.store().synced(log.ticket()).await.map_err(|error| failed(KeyError::Failed(error.to_string())))?;
         }
+        Ok(Some(Found { partition: id.partition, record }))
     }
 }
 

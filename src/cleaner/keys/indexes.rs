@@ -54,7 +54,8 @@ impl KeyIndexes {
 
     /// The newest record with `key` that was committed when this was called, or one newer still.
     ///
-    /// `committed` gives the high watermark, and `None` once the log is not to be indexed any more.
+    /// `committed` gives the offset below which records count as such, synced or not, and `None` once the log is not
+    /// to be indexed any more.
     /// The future must not be dropped before it ends.
     pub async fn latest(
         &self,
