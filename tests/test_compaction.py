@@ -245,10 +245,10 @@ def test_a_cleaner_gives_way_unless_it_has_a_cpu_of_its_own(make_broker):
             compact(broker, raw.create_topic(ON_DEMAND))
         threads = Path(f"/proc/{broker.process.pid}/task").iterdir()
         thread = min(int(it.name) for it in threads if (it / "comm").read_text() == "cleaner-0\n")
-        return os.sched_getscheduler(thread), os.sched_getaffinity(thread)
+        return os.getpriority(os.PRIO_PROCESS, thread), os.sched_getaffinity(thread)
 
     cpus = sorted(os.sched_getaffinity(0))
     if len(cpus) < 2:
         pytest.skip("there is only one CPU")
-    assert placement({"shard.count": len(cpus)}) == (os.SCHED_IDLE, set(cpus))
-    assert placement({"shard.count": 1, "cleaner.cpus": cpus[0]}) == (os.SCHED_OTHER, {cpus[0]})
+    assert placement({"shard.count": len(cpus)}) == (19, set(cpus))
+    assert placement({"shard.count": 1, "cleaner.cpus": cpus[0]}) == (os.nice(0), {cpus[0]})

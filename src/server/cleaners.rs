@@ -30,11 +30,12 @@ fn lower_priority() {
     const IOPRIO_WHO_THREAD: libc::c_int = 1;
     /// The last level of the best-effort class. Under the idle class a busy disk would fill up uncompacted.
     const LOWEST_BEST_EFFORT: libc::c_int = 2 << 13 | 7;
-    // SAFETY: all zeros is a valid `sched_param`, which outlives its call. The other arguments are numbers, and 0
-    // names the calling thread.
+    /// Beside a shard that never sleeps this leaves the cleaner 1.5% of the core. `SCHED_IDLE` would leave it 0.3%,
+    /// and retention waits for a compaction that has begun. A waking thread got the core no later (Linux 7.3).
+    const LOWEST_NICE: libc::c_int = 19;
+    // SAFETY: the arguments are numbers, and on Linux 0 names the calling thread.
     let results = unsafe {
-        // Unlike a high nice value, this policy lets a waking data shard preempt the cleaner at once.
-        let cpu = libc::sched_setscheduler(0, libc::SCHED_IDLE, &std::mem::zeroed());
+        let cpu = libc::setpriority(libc::PRIO_PROCESS, 0, LOWEST_NICE);
         [cpu.into(), libc::syscall(libc::SYS_ioprio_set, IOPRIO_WHO_THREAD, 0, LOWEST_BEST_EFFORT)]
     };
     if results.contains(&-1) {

@@ -23,7 +23,7 @@ const BACKGROUND_RETRY_MS: i64 = 600_000;
 impl KeyIndexes {
     /// An index of all that `part` holds below `committed`.
     ///
-    /// It never waits for the cleaner, which on a small and busy host may get no CPU for minutes.
+    /// It never waits for the cleaner, which on a small and busy host gets only a sliver of a CPU.
     pub(super) async fn cover(&self, index: &LogIndex, part: &Part, committed: i64) -> Result<Rc<Layers>, KeyError> {
         if part.layers().is_none() {
             index.parts_with_files();
