@@ -156,6 +156,17 @@ def test_with_both_policies_even_a_latest_value_expires(raw):
     wait_until(lambda: raw.list_offset(topic, EARLIEST).offset == 2, "retention")
 
 
+def test_with_both_policies_a_forgotten_key_expires_while_others_are_written(raw):
+    topic = raw.create_topic(EAGER | {"cleanup.policy": "compact,delete", "retention.ms": 2000})
+    put(raw, topic, (b"forgotten", b"v"))
+
+    def has_expired():
+        put(raw, topic, (b"busy", b"v"))
+        return raw.list_offset(topic, EARLIEST).offset > 0
+
+    wait_until(has_expired, "retention")
+
+
 def test_a_tombstone_waits_for_a_group_over_a_restart_but_not_for_ever(broker, raw):
     topic = raw.create_topic(EAGER | {"delete.retention.ms": 0, "delete.retention.lag.max.ms": HOUR})
     commit(raw, topic, 0)

@@ -12,6 +12,8 @@ pub struct Forecast {
     pub bytes: u64,
     /// Whether it has to be written anew.
     pub changes: bool,
+    /// Only segments of the same period are merged.
+    pub period: i64,
 }
 
 /// The runs of segments that each become one. Segments in none stay as they are.
@@ -23,9 +25,10 @@ pub fn runs(segments: impl Iterator<Item = Forecast>, segment_bytes: u64) -> Vec
     for (index, mut joined) in segments.enumerate() {
         let mut first = index;
         while let Some((run, before)) = runs.pop_if(|&mut (_, before)| {
-            before.bytes + joined.bytes <= segment_bytes && is_willing(before, joined) && is_willing(joined, before)
+            let fits = before.period == joined.period && before.bytes + joined.bytes <= segment_bytes;
+            fits && is_willing(before, joined) && is_willing(joined, before)
         }) {
-            (first, joined) = (run.start, Forecast { bytes: before.bytes + joined.bytes, changes: true });
+            (first, joined) = (run.start, Forecast { bytes: before.bytes + joined.bytes, changes: true, ..before });
         }
         runs.push((first..index + 1, joined));
     }
@@ -37,7 +40,7 @@ mod tests {
     use super::*;
 
     fn plan(segments: &[(u64, bool)]) -> Vec<(usize, usize)> {
-        let forecasts = segments.iter().map(|&(bytes, changes)| Forecast { bytes, changes });
+        let forecasts = segments.iter().map(|&(bytes, changes)| Forecast { bytes, changes, period: 0 });
         runs(forecasts, 1000).into_iter().map(|run| (run.start, run.end)).collect()
     }
 

@@ -8,6 +8,10 @@ use crate::storage::{Cleaning, Log, SegmentInfo, SegmentView};
 /// trickle of deletions would have a large log rewritten without pause.
 const TOMBSTONE_BYTES_PER_MS: u64 = (8 << 20) / 1000;
 
+/// A segment expires by its newest record, so one that went on absorbing newer segments would never expire.
+/// Merging therefore stays within this share of `retention.ms`.
+const PERIODS_PER_RETENTION: i64 = 4;
+
 /// Stands for the groups' offsets while they are not known. It is below any, so tombstones that can wait do.
 pub const OFFSETS_UNKNOWN: i64 = -1;
 
@@ -69,7 +73,10 @@ impl<'a> Situation<'a> {
         };
         let Some(last) = cleanable.last().filter(|_| self.config.compact) else { return assessment };
         let (below, segment_bytes) = (last.info.end, self.config.segment_bytes);
-        let task = Task { work: Work::Compact, below, expire_below: self.expire_below().min(below), segment_bytes };
+        let retention_ms = self.config.retention_ms.filter(|_| self.config.delete);
+        let period_ms = retention_ms.map_or(i64::MAX, |ms| (ms / PERIODS_PER_RETENTION).max(1));
+        let expire_below = self.expire_below().min(below);
+        let task = Task { work: Work::Compact, below, expire_below, segment_bytes, period_ms };
         assessment.on_demand = Some(task);
 
         let mut dirty = cleanable.iter().filter(|view| view.info.end > dirty_from);
@@ -120,18 +127,15 @@ impl<'a> Situation<'a> {
     /// The segments, from the first, that the cleaner may touch.
     pub(super) fn cleanable(&self) -> &[SegmentView] {
         let is_free = |view: &&SegmentView| {
-            view.file.is_some()
-                && view.info.end <= self.high_watermark
-                && self.too_recent_until_ms(&view.info).is_none()
+            view.file.is_some() && view.info.end <= self.high_watermark && self.too_recent_until_ms(view).is_none()
         };
         &self.segments[..self.segments.iter().take_while(is_free).count()]
     }
 
     /// When `min.compaction.lag.ms` will let go of a segment, if it holds it now.
-    pub(super) fn too_recent_until_ms(&self, info: &SegmentInfo) -> Option<i64> {
-        let lag_ms = self.config.min_compaction_lag_ms;
-        let newest_ms = if info.max_timestamp < 0 { info.created_ms } else { info.max_timestamp };
-        let is_held = lag_ms > 0 && info.end > self.dirty_from() && !self.has_passed(newest_ms, lag_ms);
+    pub(super) fn too_recent_until_ms(&self, view: &SegmentView) -> Option<i64> {
+        let (lag_ms, newest_ms) = (self.config.min_compaction_lag_ms, view.newest_ms);
+        let is_held = lag_ms > 0 && view.info.end > self.dirty_from() && !self.has_passed(newest_ms, lag_ms);
         is_held.then(|| newest_ms.saturating_add(lag_ms))
     }
 

@@ -37,7 +37,8 @@ impl Situation<'_> {
     }
 
     fn why_uncleanable(&self, roll_age_ms: i64) -> Option<String> {
-        let (config, info) = (self.config, &self.segments.get(self.cleanable().len())?.info);
+        let view = self.segments.get(self.cleanable().len())?;
+        let (config, info) = (self.config, &view.info);
         Some(if !info.sealed {
             let (at_ms, setting) = roll_time(info, config, roll_age_ms);
             format!(
@@ -45,7 +46,7 @@ impl Situation<'_> {
                 self.when(at_ms),
                 config.segment_bytes
             )
-        } else if let Some(until_ms) = self.too_recent_until_ms(info) {
+        } else if let Some(until_ms) = self.too_recent_until_ms(view) {
             let (lag_ms, when) = (config.min_compaction_lag_ms, self.when(until_ms));
             format!(
                 "min.compaction.lag.ms={lag_ms} holds back the records from offset {}, and lets go {when}",

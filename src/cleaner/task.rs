@@ -33,6 +33,8 @@ pub struct Task {
     /// Tombstones below this may go.
     pub expire_below: i64,
     pub segment_bytes: u64,
+    /// Time is cut into periods of this length, and segments that began in different ones are not merged.
+    pub period_ms: i64,
 }
 
 /// The shard that owns a log.
@@ -175,9 +177,10 @@ impl<O: Owner> Pass<'_, O> {
         rules: &Rules,
     ) -> Result<Foreseen<'i>, StorageError> {
         let info = &input.info;
+        let period = info.created_ms / self.task.period_ms;
         if mapped.start <= info.base && info.end <= mapped.end {
             let share = (tally.records - tally.doomed) as f64 / tally.records.max(1) as f64;
-            let forecast = Forecast { bytes: (info.size as f64 * share) as u64, changes: tally.doomed > 0 };
+            let forecast = Forecast { bytes: (info.size as f64 * share) as u64, changes: tally.doomed > 0, period };
             let is_spent = tally.doomed == tally.records && !rules.pins_any(info.base, info.end);
             return Ok(Foreseen { input, forecast, is_spent });
         }
@@ -187,7 +190,7 @@ impl<O: Owner> Pass<'_, O> {
             !rules.latest.is_empty() || self.source.cleaning.tombstones.iter().any(|span| has_expired(&span.offsets));
         let changes = tally.doomed > 0
             || (may_change && scan(self.workshop, input, 0, |record| !rules.keeps(record)).await?.stopped_at.is_some());
-        Ok(Foreseen { input, forecast: Forecast { bytes: info.size, changes }, is_spent: false })
+        Ok(Foreseen { input, forecast: Forecast { bytes: info.size, changes, period }, is_spent: false })
     }
 
     /// Swaps the first of `segments` for one, and returns how many: all, unless more was left than foreseen.

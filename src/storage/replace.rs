@@ -20,6 +20,8 @@ pub struct SegmentView {
     /// Set if it is sealed and its file is complete. The name passes to another segment when this one is replaced,
     /// so check after opening it that the log still has this generation.
     pub file: Option<PathBuf>,
+    /// The largest timestamp. If no record has one, a time by which all of them had been written.
+    pub newest_ms: i64,
 }
 
 /// Describes a segment that the cleaner writes, batch by batch, to `staged_path`.
@@ -59,11 +61,15 @@ pub(super) fn staged_path(directory: &Path, base: i64, token: u64) -> PathBuf {
 impl Log {
     pub fn segments(&self) -> Vec<SegmentView> {
         let (state, directory) = (self.state.borrow(), self.directory());
-        let views = state.segments.iter().map(|segment| {
+        let views = state.segments.iter().enumerate().map(|(index, segment)| {
             let info = segment.info.get();
             let is_staged = state.facts.staged.iter().any(|&(base, _)| base == info.base);
             let complete = info.sealed && segment.durable.get() == info.size && !segment.unsettled.get() && !is_staged;
-            SegmentView { info, file: complete.then(|| directory.join(format!("{:020}.log", info.base))) }
+            let newest_ms = match info.max_timestamp {
+                ..0 => state.segments.get(index + 1).map_or(self.appended_ms.get(), |next| next.info.get().created_ms),
+                timestamp => timestamp,
+            };
+            SegmentView { info, file: complete.then(|| directory.join(format!("{:020}.log", info.base))), newest_ms }
         });
         views.collect()
     }
@@ -71,11 +77,6 @@ impl Log {
     /// The offset after each known producer's last batch.
     pub fn producer_ends(&self) -> Vec<i64> {
         self.state.borrow().facts.producers.last_batches().map(|batch| batch.next_offset()).collect()
-    }
-
-    /// When the last batch was appended, or the log was opened if that is later.
-    pub fn last_append_ms(&self) -> i64 {
-        self.appended_ms.get()
     }
 
     pub fn cleaning(&self) -> Cleaning {

@@ -91,6 +91,9 @@ impl Run {
         self.lowest_committed.set(self.pick([i64::MAX, -1, self.below(end as usize + 1) as i64]));
         self.config.replace(TopicConfig {
             compact: self.below(8) > 0,
+            // Nothing applies retention here, but it limits which segments are merged.
+            delete: self.below(3) == 0,
+            retention_ms: Some(2000),
             segment_bytes: self.pick([3 << 10, 12 << 10, 100 << 10]),
             min_cleanable_dirty_ratio: self.pick([0.0, 0.5, 1.0]),
             min_compaction_lag_ms: self.pick([0, 0, 400]),

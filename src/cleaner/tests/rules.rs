@@ -89,6 +89,22 @@ fn an_old_tombstone_makes_a_mostly_clean_log_due() {
 }
 
 #[test]
+fn records_without_timestamps_are_held_from_when_the_last_was_written() {
+    on_bench(async |bench| {
+        let config = TopicConfig { min_compaction_lag_ms: 10_000, ..compacted() };
+        let untimed = [Entry { timestamp: -1, ..bench.entry(0, Some(1)) }];
+        for pause_ms in [20_000, 0, 0] {
+            bench.append(&untimed, u64::MAX, |_| {});
+            bench.sleep_ms(pause_ms).await;
+        }
+        bench.roll().await;
+        assert_eq!(bench.do_what_is_due(&config).await, None);
+        bench.sleep_ms(10_000).await;
+        assert_eq!(bench.do_what_is_due(&config).await, Some(Cause::DirtyRatio));
+    });
+}
+
+#[test]
 fn tombstones_alone_do_not_keep_a_large_log_busy() {
     on_bench(async |bench| {
         let config = TopicConfig { delete_retention_ms: 0, ..compacted() };
