@@ -15,7 +15,7 @@ run:
 
 test: build $(TOOLS)
 	cargo test --release --workspace
-	$(VENV)/bin/pytest
+	$(VENV)/bin/pytest --numprocesses 4 --dist worksteal
 
 lint: $(TOOLS)
 	cargo fmt --all --check

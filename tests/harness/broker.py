@@ -13,12 +13,14 @@ from .waiting import wait_until
 
 BINARY = Path(os.environ.get("CORELANE") or Path(__file__).parents[2] / "target/release/corelane").resolve()
 _handed_out = set()
+# Each of pytest-xdist's workers has a range of its own.
+_FIRST_PORT = 10_000 + 2000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 5)
 
 
 def unused_port():
     """A port that outgoing connections never take, so that it is still free when a broker restarts."""
     while True:
-        port = random.SystemRandom().randrange(10_000, 20_000)
+        port = random.SystemRandom().randrange(_FIRST_PORT, _FIRST_PORT + 2000)
         if port not in _handed_out:
             _handed_out.add(port)
             with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
