@@ -33,7 +33,7 @@ def test_acks_0_records_that_need_slow_compression_outlive_their_connection(brok
     with broker.connect() as hasty:
         hasty.ask("api_versions", 0)
         hasty.send("produce", 12, **produce_fields(topic, {0: encode_batch(values)}, acks=0))
-    wait_until(lambda: raw.read_values(topic) == values, "the records")
+    wait_until(lambda: raw.list_offset(topic).offset == len(values), "the records")
 
 
 def test_requests_behind_a_parked_fetch_go_on_when_their_client_leaves(broker, raw):

@@ -19,6 +19,7 @@ type Outcomes = Vec<Result<(Rc<Partition>, Appended), PartitionError>>;
 
 pub(super) struct Waiting {
     batches: Vec<PartitionProduce>,
+    acks: Acks,
     appended: oneshot::Sender<Outcomes>,
 }
 
@@ -31,8 +32,11 @@ impl Partitions {
     ) -> impl Future<Output = Vec<Result<Appended, PartitionError>>> + use<> {
         let count = batches.len();
         let has_room = self.waiting.borrow().is_empty() && self.stores().iter().all(|store| store.has_room());
-        let outcomes =
-            if has_room { Either::Left(self.append_all(batches)) } else { Either::Right(self.hold_back(batches)) };
+        let outcomes = if has_room {
+            Either::Left(self.append_all(batches, acks))
+        } else {
+            Either::Right(self.hold_back(batches, acks))
+        };
         async move {
             let outcomes = match outcomes {
                 Either::Left(outcomes) => outcomes,
@@ -49,21 +53,24 @@ impl Partitions {
         }
     }
 
-    fn append_all(&self, batches: Vec<PartitionProduce>) -> Outcomes {
+    fn append_all(&self, batches: Vec<PartitionProduce>, acks: Acks) -> Outcomes {
         let now_ms = now_ms();
         let append = |PartitionProduce { id, batch }| {
             let partition = self.get(id)?;
             let appended = partition.append(&batch, now_ms)?;
+            if acks == Acks::Leader {
+                partition.log().store().expect_written(partition.log().ticket());
+            }
             Ok((partition, appended))
         };
         batches.into_iter().map(append).collect()
     }
 
     /// The batches keep their request's memory reserved, which is what stops the broker reading more.
-    fn hold_back(self: &Rc<Self>, batches: Vec<PartitionProduce>) -> oneshot::Receiver<Outcomes> {
+    fn hold_back(self: &Rc<Self>, batches: Vec<PartitionProduce>, acks: Acks) -> oneshot::Receiver<Outcomes> {
         let (appended, later) = oneshot::channel();
         let mut waiting = self.waiting.borrow_mut();
-        waiting.push_back(Waiting { batches, appended });
+        waiting.push_back(Waiting { batches, acks, appended });
         if waiting.len() == 1 {
             spawn(self.clone().admit_waiting());
         }
@@ -76,8 +83,8 @@ impl Partitions {
                 store.room().await;
             }
             let next = self.waiting.borrow_mut().pop_front();
-            if let Some(Waiting { batches, appended }) = next {
-                drop(appended.send(self.append_all(batches)));
+            if let Some(Waiting { batches, acks, appended }) = next {
+                drop(appended.send(self.append_all(batches, acks)));
             }
         }
     }

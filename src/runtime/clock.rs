@@ -53,7 +53,7 @@ pub async fn timeout<T>(duration: Duration, future: impl Future<Output = T>) -> 
 
 /// Lets the shard serve its sockets and disk. Long computations call this every few hundred microseconds.
 pub async fn yield_now() {
-    // The executor's own yield runs other ready tasks but polls no I/O; a trip through the ring does both.
+    // A trip through the ring lets the other ready tasks run, and polls for I/O too.
     // SAFETY: a no-op refers to no memory or descriptor.
     let _ = unsafe { ring::run(opcode::Nop::new().build(), ()) }.await;
 }

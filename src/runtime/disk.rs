@@ -37,12 +37,19 @@ pub trait Disk {
 /// Positions, and the address and length of every buffer written, are multiples of [`BLOCK`].
 pub trait File {
     fn write_at(&self, position: u64, buffers: Vec<Bytes>) -> Io<'_, ()>;
+    /// A write that survives a power cut once it completes. It promises nothing for earlier writes.
+    fn write_synced_at(&self, position: u64, buffers: Vec<Bytes>) -> Io<'_, ()> {
+        Box::pin(async move {
+            self.write_at(position, buffers).await?;
+            self.sync().await
+        })
+    }
     /// Reads `len` bytes, or as many as there are before the end of the file.
     fn read_at(&self, position: u64, len: usize) -> Io<'_, Bytes>;
     /// Makes every write that completed before this call survive a power cut.
     fn sync(&self) -> Io<'_, ()>;
     fn set_len(&self, len: u64) -> Io<'_, ()>;
-    /// Takes disk space for the first `len` bytes without writing them.
+    /// Takes disk space for the first `len` bytes without writing them, if the file system can.
     fn allocate(&self, len: u64) -> Io<'_, ()>;
     fn size(&self) -> Io<'_, u64>;
 }

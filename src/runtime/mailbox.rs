@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::future::poll_fn;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::task::Poll;
@@ -11,8 +11,9 @@ use std::task::Poll;
 use crossbeam_queue::SegQueue;
 use futures::channel::oneshot;
 use futures::task::AtomicWaker;
-use glommio::io::PollableFd;
 use nix::sys::eventfd::{EfdFlags, EventFd};
+
+use super::readiness::Watched;
 
 pub(super) type Job = Box<dyn FnOnce() + Send>;
 
@@ -65,7 +66,7 @@ impl Mailbox {
         HOME.with(|home| home.get().cloned()).expect("running on a shard")
     }
 
-    fn is_home(&self) -> bool {
+    pub(super) fn is_home(&self) -> bool {
         HOME.with(|home| home.get().is_some_and(|home| Arc::ptr_eq(&home.0, &self.0)))
     }
 
@@ -78,10 +79,10 @@ impl Mailbox {
     }
 
     pub(super) async fn serve(self) {
-        let bell = PollableFd::new(self.0.bell.as_fd().as_raw_fd()).expect("running on a shard");
+        let bell = Watched::new(self.0.bell.as_fd()).expect("the epoll set is new, and has room");
         loop {
-            let _ = bell.readable().await;
-            let _ = self.0.bell.read();
+            // Each write is a new edge, so the counter need never be read.
+            bell.readable().await;
             self.0.rung.swap(false, Ordering::AcqRel);
             // Later jobs ring again, so a busy sender cannot keep the shard in this loop.
             for _ in 0..self.0.jobs.len() {
@@ -94,19 +95,11 @@ impl Mailbox {
 }
 
 /// Answers one question, from any thread.
-pub struct Replier<T> {
-    sender: oneshot::Sender<T>,
-    home: Option<Mailbox>,
-}
+pub struct Replier<T>(oneshot::Sender<T>);
 
-impl<T: Send + 'static> Replier<T> {
+impl<T> Replier<T> {
     pub fn send(self, value: T) {
-        let deliver = move || drop(self.sender.send(value));
-        // Waking a task from another thread takes a process-wide lock in glommio; its own shard needs none.
-        match self.home {
-            Some(home) => home.run_or_post(deliver),
-            None => deliver(),
-        }
+        drop(self.0.send(value));
     }
 }
 
@@ -119,20 +112,18 @@ pub fn reply_channel<T: Send + 'static>() -> (Replier<T>, impl Future<Output = T
             Err(oneshot::Canceled) => std::future::pending().await,
         }
     };
-    (Replier { sender, home: HOME.with(|home| home.get().cloned()) }, reply)
+    (Replier(sender), reply)
 }
 
 /// Wakes a task once other shards have together reported enough bytes.
 pub struct Alarm {
     missing: AtomicI64,
     waker: AtomicWaker,
-    home: Mailbox,
 }
 
 impl Alarm {
-    /// For a task of the calling shard.
     pub fn new(bytes: i64) -> Arc<Self> {
-        Arc::new(Self { missing: AtomicI64::new(bytes), waker: AtomicWaker::new(), home: Mailbox::current() })
+        Arc::new(Self { missing: AtomicI64::new(bytes), waker: AtomicWaker::new() })
     }
 
     /// Returns whether the alarm still waits for more.
@@ -140,7 +131,7 @@ impl Alarm {
         let before = self.missing.fetch_sub(bytes.into(), Ordering::AcqRel);
         let still_waiting = before > bytes.into();
         if before > 0 && !still_waiting {
-            self.home.clone().run_or_post(move || self.waker.wake());
+            self.waker.wake();
         }
         still_waiting
     }

@@ -15,6 +15,7 @@ mod readiness;
 mod ring;
 mod shard;
 mod socket;
+mod task;
 mod timers;
 mod uring_disk;
 
@@ -27,6 +28,7 @@ pub use event::Event;
 pub use helper::Helper;
 pub use limits::{memory_available, raise_soft_limits};
 pub use mailbox::{Alarm, Mailbox, Replier, reply_channel};
-pub use shard::{ShardOptions, in_background, spawn, spawn_shard};
+pub use shard::{ShardOptions, spawn_shard};
 pub use socket::{Listener, Socket, SocketOptions, bind};
+pub use task::{in_background, spawn};
 pub use uring_disk::UringDisk;

@@ -1,18 +1,17 @@
-//! Which of a shard's sockets are ready: one edge-triggered epoll set, which the executor polls as one descriptor.
+//! Which of a shard's sockets are ready: one edge-triggered epoll set, which the ring polls as one descriptor.
 //!
-//! A socket is registered once, not once for each wait. It also keeps the executor's own ring nearly empty, which
-//! `shard.rs` depends on.
+//! A socket is then registered once, not once for each wait.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::rc::Rc;
 
-use glommio::io::PollableFd;
+use io_uring::{opcode, types};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use rustc_hash::FxHashMap;
 
-use super::Event;
+use super::{Event, ring};
 
 const EVENTS_PER_CALL: usize = 256;
 const BROKEN: EpollFlags = EpollFlags::EPOLLHUP.union(EpollFlags::EPOLLERR);
@@ -39,10 +38,11 @@ impl Poller {
     }
 
     pub async fn drive(self: Rc<Self>) {
-        let descriptor = PollableFd::new(self.epoll.0.as_raw_fd()).expect("running on a shard");
         let mut events = [EpollEvent::empty(); EVENTS_PER_CALL];
         loop {
-            let _ = descriptor.readable().await;
+            let poll = opcode::PollAdd::new(types::Fd(self.epoll.0.as_raw_fd()), libc::POLLIN as u32).build();
+            // SAFETY: the resources keep the descriptor open.
+            let _ = unsafe { ring::run(poll, self.clone()) }.await;
             let count = self.epoll.wait(&mut events, EpollTimeout::ZERO).unwrap_or(0);
             let watched = self.watched.borrow();
             for event in &events[..count] {

@@ -1,18 +1,15 @@
-//! A shard's own io_uring, beside the executor's.
+//! A shard's io_uring: all of its disk I/O, and the one place where it sleeps.
 //!
-//! It offers what glommio's files do not: vectored writes from our buffers, splice through large pipes,
-//! files without `O_DIRECT`, and control over the kernel's worker threads.
+//! It offers what glommio's reactor does not: one system call for each turn, vectored writes from our buffers, splice
+//! through large pipes, files without `O_DIRECT`, and control over the kernel's worker threads.
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::io;
-use std::os::fd::AsRawFd;
-use std::pin::pin;
+use std::time::{Duration, Instant};
 
 use futures::channel::oneshot;
-use futures::future::select;
-use glommio::io::PollableFd;
-use io_uring::{IoUring, squeue};
+use io_uring::{EnterFlags, IoUring, squeue};
 
 use super::Event;
 
@@ -36,14 +33,15 @@ pub struct Ring {
     uring: RefCell<IoUring>,
     operations: RefCell<Vec<Option<Operation>>>,
     free_slots: RefCell<Vec<usize>>,
-    queued: Event,
     slot_freed: Event,
 }
 
 impl Ring {
     /// Makes this thread's ring. Its kernel workers stay on `cpu`.
     pub fn install(cpu: Option<usize>) -> io::Result<&'static Self> {
-        let uring = IoUring::new(DEPTH)?;
+        let uring = IoUring::builder().setup_single_issuer().setup_defer_taskrun().build(DEPTH);
+        // From Linux 6.1, completions wait for the shard to ask, in place of interrupting it.
+        let uring = uring.or_else(|_| IoUring::new(DEPTH))?;
         // Kernels before 5.15 lack these two calls, and work without them.
         let _ = uring.submitter().register_iowq_max_workers(&mut [KERNEL_WORKERS, KERNEL_WORKERS]);
         if let Some(cpu) = cpu.filter(|&cpu| cpu < libc::CPU_SETSIZE as usize) {
@@ -59,29 +57,36 @@ impl Ring {
             uring: RefCell::new(uring),
             operations: RefCell::new((0..DEPTH).map(|_| None).collect()),
             free_slots: RefCell::new((0..DEPTH as usize).collect()),
-            queued: Event::default(),
             slot_freed: Event::default(),
         }));
         RING.set(Some(ring));
         Ok(ring)
     }
 
-    /// Submits all that the shard's tasks have queued with one system call, and hands out completions.
-    pub async fn drive(&self) {
-        let descriptor = PollableFd::new(self.uring.borrow().as_raw_fd()).expect("running on a shard");
-        loop {
-            let mut completions = pin!(descriptor.readable());
-            loop {
-                let work = pin!(self.queued.wait_until(|| !self.uring.borrow_mut().submission().is_empty()));
-                if let futures::future::Either::Left(_) = select(completions.as_mut(), work).await {
-                    break;
-                }
-                if let Err(error) = self.uring.borrow().submit() {
-                    let passing = matches!(error.raw_os_error(), Some(libc::EINTR | libc::EAGAIN | libc::EBUSY));
-                    assert!(passing, "io_uring refuses work: {error}");
-                }
+    /// Submits all that the shard's tasks have queued, and hands out completions.
+    /// If it `may_sleep`, it waits for one: by polling for `spin`, and then asleep.
+    pub fn poll(&self, may_sleep: bool, spin: Duration) {
+        let is_empty = || self.uring.borrow_mut().completion().is_empty();
+        if may_sleep && !spin.is_zero() {
+            let began = Instant::now();
+            while is_empty() && began.elapsed() < spin {
+                self.enter(false);
             }
-            self.complete();
+        }
+        self.enter(may_sleep && is_empty());
+        self.complete();
+    }
+
+    fn enter(&self, sleep: bool) {
+        let mut uring = self.uring.borrow_mut();
+        let queued = uring.submission().len() as u32;
+        // SAFETY: `run` has vouched for every queued entry, and no argument is passed.
+        let entered = unsafe {
+            uring.submitter().enter::<libc::sigset_t>(queued, sleep.into(), EnterFlags::GETEVENTS.bits(), None)
+        };
+        if let Err(error) = entered {
+            let passing = matches!(error.raw_os_error(), Some(libc::EINTR | libc::EAGAIN | libc::EBUSY));
+            assert!(passing, "io_uring refuses work: {error}");
         }
     }
 
@@ -109,7 +114,6 @@ pub async unsafe fn run<R: 'static>(entry: squeue::Entry, resources: R) -> (io::
     // SAFETY: the slot holds the resources until the completion arrives, whatever becomes of this future.
     let pushed = unsafe { ring.uring.borrow_mut().submission().push(&entry.user_data(slot as u64)) };
     pushed.expect("the queue has an entry for every slot");
-    ring.queued.notify();
     let (result, resources) = outcome.await.expect("the ring is never dropped");
     let result = usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result));
     (result, *resources.downcast().expect("the slot holds what was put in it"))

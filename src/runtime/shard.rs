@@ -1,6 +1,6 @@
 //! A pinned thread with an executor on it.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
@@ -8,28 +8,19 @@ use std::sync::mpsc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use glommio::{Latency, LocalExecutorBuilder, Placement, Shares, TaskQueueHandle};
+use glommio::{LocalExecutorBuilder, Placement};
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::readiness::{Poller, Watched};
 use super::ring::Ring;
-use super::{Mailbox, timers};
+use super::{Mailbox, spawn, task, timers};
 
 /// The least that glommio registers. Our buffers go through our own ring and need no locked memory.
 const EXECUTOR_IO_MEMORY: usize = 64 << 10;
 const EXECUTOR_MEMLOCK: u64 = 512 << 10;
-/// glommio-ng 0.12 goes to sleep with tasks ready to run if it is asked to preempt just before it runs the first.
-/// So it is never asked: its timer is far off, its ring never sees the 128 completions that would ask it, and other
-/// threads wake tasks through the mailbox. Long work calls `yield_now` instead.
-const PREEMPT_AFTER: Duration = Duration::from_secs(24 * 3600);
-/// Bounds that sleep, should a task be woken from another thread after all.
-const BACKSTOP: Duration = Duration::from_secs(1);
-/// Against the 1,000 of the queue that produces.
-const BACKGROUND_SHARES: usize = 200;
-
-thread_local! {
-    static BACKGROUND: Cell<Option<TaskQueueHandle>> = const { Cell::new(None) };
-}
+/// glommio-ng 0.12 goes to sleep with tasks ready if it is asked to preempt just before it runs the first. So it is
+/// never asked, and long work calls `yield_now` instead.
+const PREEMPT_AFTER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 #[derive(Clone, Debug, Default)]
 pub struct ShardOptions {
@@ -98,27 +89,23 @@ where
         Ok(Parts { executor, ring, poller, timerfd }) => {
             let _ = report.send(Ok(()));
             mailbox.make_home();
-            let result = executor.run(async move {
-                let shares = Shares::Static(BACKGROUND_SHARES);
-                BACKGROUND.set(Some(glommio::executor().create_task_queue(
-                    shares,
-                    Latency::NotImportant,
-                    "background",
-                )));
-                spawn(ring.drive());
+            let result = Rc::new(RefCell::new(None));
+            let (slot, outcome) = (result.clone(), result.clone());
+            executor.run(async move {
                 spawn(poller.drive());
                 spawn(mailbox.serve());
                 spawn(timers::drive(timerfd));
-                spawn(async {
-                    loop {
-                        super::sleep(BACKSTOP).await;
-                    }
-                });
-                main().await
+                spawn(async move { drop(slot.replace(Some(main().await))) });
+                task::drive(move |may_sleep| {
+                    let goes_on = outcome.borrow().is_none();
+                    ring.poll(goes_on && may_sleep, options.spin);
+                    goes_on
+                })
+                .await;
             });
             // Unfinished tasks would be dropped outside the executor, where their timers and sockets cannot be.
             std::mem::forget(executor);
-            Some(result)
+            result.take()
         }
     };
     let thread =
@@ -155,20 +142,7 @@ fn prepare(options: &ShardOptions) -> Result<Parts, StartError> {
         .name(&name)
         .io_memory(EXECUTOR_IO_MEMORY)
         .preempt_timer(PREEMPT_AFTER)
-        .spin_before_park(options.spin)
         .make()
         .map_err(|error| failed(error.to_string()))?;
     Ok(Parts { executor, ring, poller, timerfd })
-}
-
-/// Runs a task on this shard until it ends. It starts after the caller has yielded.
-pub fn spawn(task: impl Future<Output = ()> + 'static) {
-    // An explicit queue, or a task started by background work would inherit its low priority.
-    glommio::spawn_local_into(task, TaskQueueHandle::default()).expect("the default queue exists").detach();
-}
-
-/// Runs `task` at a lower priority than producing. Dropping the result cancels it.
-pub fn in_background<T: 'static>(task: impl Future<Output = T> + 'static) -> impl Future<Output = T> {
-    let queue = BACKGROUND.get().expect("running on a shard");
-    glommio::spawn_local_into(task, queue).expect("the background queue exists")
 }

@@ -1,7 +1,4 @@
-//! A shard's deadlines, in order.
-//!
-//! glommio-ng 0.12 adds a timer each time one is polled, looks at all of them on every turn of its reactor, and
-//! spends system calls on them each time it sleeps. So the earliest deadline goes to a timerfd instead.
+//! A shard's deadlines, in order. The earliest goes to a timerfd.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;

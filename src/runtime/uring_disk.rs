@@ -10,6 +10,7 @@ use std::{fs, io};
 
 use bytes::{Buf, Bytes};
 use io_uring::{opcode, types};
+use nix::fcntl::{FallocateFlags, fallocate};
 
 use super::{AlignedBuf, Disk, File, Helper, Io, OpenMode, ring};
 
@@ -149,13 +150,16 @@ impl UringFile {
         Box::pin(async move { self.helper.run(move || job(&file)).await.map_err(|e| named(action, &self.path, &e)) })
     }
 
-    async fn write_all(&self, mut position: u64, mut buffers: Vec<Bytes>) -> io::Result<()> {
+    async fn write_all(&self, mut position: u64, mut buffers: Vec<Bytes>, flags: i32) -> io::Result<()> {
         buffers.retain(|buffer| !buffer.is_empty());
         while !buffers.is_empty() {
             let (fd, file) = self.handle();
             let vector = |buffer: &Bytes| libc::iovec { iov_base: buffer.as_ptr() as *mut _, iov_len: buffer.len() };
             let vectors: Vec<_> = buffers.iter().take(MAX_IOVECS).map(vector).collect();
-            let entry = opcode::Writev::new(fd, vectors.as_ptr(), vectors.len() as u32).offset(position).build();
+            let entry = opcode::Writev::new(fd, vectors.as_ptr(), vectors.len() as u32)
+                .offset(position)
+                .rw_flags(flags)
+                .build();
             // SAFETY: the resources own the descriptor, the vectors and the buffers, all on the heap.
             let (result, (_, _, returned)) = unsafe { ring::run(entry, (file, vectors, buffers)) }.await;
             buffers = returned;
@@ -197,7 +201,15 @@ impl UringFile {
 
 impl File for UringFile {
     fn write_at(&self, position: u64, buffers: Vec<Bytes>) -> Io<'_, ()> {
-        Box::pin(async move { self.write_all(position, buffers).await.map_err(|e| named("write", &self.path, &e)) })
+        Box::pin(async move { self.write_all(position, buffers, 0).await.map_err(|e| named("write", &self.path, &e)) })
+    }
+
+    fn write_synced_at(&self, position: u64, buffers: Vec<Bytes>) -> Io<'_, ()> {
+        Box::pin(async move {
+            self.write_all(position, buffers, libc::RWF_DSYNC)
+                .await
+                .map_err(|e| named("write and sync", &self.path, &e))
+        })
     }
 
     fn read_at(&self, position: u64, len: usize) -> Io<'_, Bytes> {
@@ -219,7 +231,10 @@ impl File for UringFile {
     }
 
     fn allocate(&self, len: u64) -> Io<'_, ()> {
-        self.off_shard("allocate", move |file| Ok(nix::fcntl::posix_fallocate(file, 0, len as i64)?))
+        self.off_shard("allocate", move |file| match fallocate(file, FallocateFlags::empty(), 0, len as i64) {
+            Err(nix::Error::EOPNOTSUPP) => Ok(()),
+            result => Ok(result?),
+        })
     }
 
     fn size(&self) -> Io<'_, u64> {

@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
-use super::segment::{Claim, Segment};
+use super::segment::{Claim, Segment, SegmentInfo};
 use super::state::Change;
 use super::{Log, StorageError, Store};
-use crate::runtime::{OpenMode, align_down};
+use crate::runtime::{BLOCK, File, OpenMode, align_down};
 
 impl Store {
     /// Appends the tail's whole blocks to the file, without a sync. The caller holds `busy`, and there is no hole.
@@ -14,6 +14,7 @@ impl Store {
             return Ok(());
         }
         let file = self.segment_file(log, segment).await?;
+        self.allocate_ahead(&*file, segment).await;
         if segment.retired.get() {
             return Ok(());
         }
@@ -23,6 +24,18 @@ impl Store {
         segment.written.set(to);
         self.cache_tail(log, segment, to - from);
         Ok(())
+    }
+
+    /// A write that extends a file blocks a kernel worker and dirties the inode, so a large segment grows in steps.
+    async fn allocate_ahead(&self, file: &dyn File, segment: &Segment) {
+        let SegmentInfo { size, sealed, .. } = segment.info.get();
+        if size > segment.allocated.get() && size >= 2 * self.limits.flush_bytes && !sealed {
+            segment.allocated.set(align_down(size + size.min(32 * self.limits.flush_bytes)));
+            if file.allocate(segment.allocated.get()).await.is_err() {
+                // It may have taken the last of the space. The write itself reports whatever is wrong.
+                let _ = file.set_len(segment.written.get() + BLOCK as u64).await;
+            }
+        }
     }
 
     pub(super) async fn sync_segment(&self, log: &Log, segment: &Rc<Segment>) -> Result<(), StorageError> {
@@ -122,6 +135,7 @@ impl Store {
                 file.write_at(from, blocks).await.map_err(|error| self.write_failed(error))?;
             }
             file.set_len(size).await.map_err(|error| self.write_failed(error))?;
+            segment.allocated.set(0);
             self.sync_file(&*file).await?;
             self.note_settled(log, segment, from, size);
             Ok(())

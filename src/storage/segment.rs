@@ -43,6 +43,8 @@ pub struct Segment {
     pub written: Cell<u64>,
     /// Bytes synced in the file. The journal or the checkpoint holds the rest.
     pub durable: Cell<u64>,
+    /// How long the file has been made ahead of its contents. Settling cuts it back.
+    pub allocated: Cell<u64>,
     /// Whether the file and its directory entries are durable.
     pub on_disk: Cell<bool>,
     /// Whether a task is writing to the file.
@@ -71,6 +73,7 @@ impl Segment {
             info: Cell::new(info),
             written: Cell::new(durable),
             durable: Cell::new(durable),
+            allocated: Cell::new(0),
             on_disk: Cell::new(on_disk),
             busy: Cell::new(false),
             retired: Cell::new(false),

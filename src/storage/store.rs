@@ -201,8 +201,14 @@ impl Store {
         }
     }
 
+    /// Asks that the round's write be reported before its sync.
+    pub fn expect_written(&self, ticket: Ticket) {
+        self.journal.write_awaited.set(self.journal.write_awaited.get().max(ticket));
+    }
+
     /// Waits until the round would survive the death of the process.
     pub async fn written(&self, ticket: Ticket) -> Result<(), StorageError> {
+        self.expect_written(ticket);
         self.journal.wrote.wait_for(|| self.reached(self.journal.written.get(), ticket)).await
     }
 

@@ -28,7 +28,8 @@ struct Share {
 
 pub struct WrittenRound {
     ticket: Ticket,
-    file: Rc<dyn File>,
+    /// `None` if the write synced it too.
+    file: Option<Rc<dyn File>>,
     relied_on: Vec<LogSegment>,
     shares: Vec<Share>,
 }
@@ -59,7 +60,7 @@ impl Store {
             self.journal_appends(&share.log, share.segment_end);
         }
         let relied_on = journal.relied_on.take();
-        let file = self.write_entries(ticket).await?;
+        let file = self.write_entries(ticket, relied_on.is_empty()).await?;
         journal.written.set(ticket);
         for Share { log, progress, .. } in &shares {
             log.written.set(*progress);
@@ -126,7 +127,8 @@ impl Store {
         };
     }
 
-    async fn write_entries(&self, ticket: Ticket) -> Result<Rc<dyn File>, StorageError> {
+    /// Returns the file, unless the round is synced in it already.
+    async fn write_entries(&self, ticket: Ticket, stands_alone: bool) -> Result<Option<Rc<dyn File>>, StorageError> {
         let journal = &self.journal;
         let entries = journal.entries.take();
         let has_entries = !entries.is_empty();
@@ -138,7 +140,18 @@ impl Store {
         let (target, position) = self.place_round(ticket.0, len as u64);
         let synced = journal.synced.get();
         let round = RoundHeader::seal(entries, ticket.0, synced.0, target.salt);
-        while let Err(error) = target.file.write_at(position, vec![round.clone()]).await {
+        // One operation in place of two, when nobody gains from hearing of the write first. It overwrites blocks, so
+        // a failure cannot be a lack of space that is worth another try.
+        let in_one_step = stands_alone
+            && synced == journal.written.get()
+            && journal.urgent.get() >= ticket
+            && journal.write_awaited.get() < ticket
+            && target.filled
+            && position + len as u64 <= self.limits.journal_file_bytes;
+        if in_one_step {
+            target.file.write_synced_at(position, vec![round.clone()]).await.map_err(|error| self.fail(error))?;
+        }
+        while !in_one_step && let Err(error) = target.file.write_at(position, vec![round.clone()]).await {
             match self.write_failed(error) {
                 // Maintenance may be waiting for this very round, so it cannot be left to give up the reserve.
                 full @ StorageError::Full(_) if self.closing.get() => return Err(self.fail(full)),
@@ -155,7 +168,7 @@ impl Store {
                 self.background.notify();
             }
         }
-        Ok(target.file)
+        Ok((!in_one_step).then_some(target.file))
     }
 
     pub(in crate::storage) async fn sync_rounds(&self) {
@@ -191,7 +204,7 @@ impl Store {
     }
 
     async fn sync_files_of(&self, rounds: &[WrittenRound]) -> Result<(), StorageError> {
-        let mut journals: Vec<_> = rounds.iter().map(|round| &round.file).collect();
+        let mut journals: Vec<_> = rounds.iter().filter_map(|round| round.file.as_ref()).collect();
         journals.dedup_by(|one, other| Rc::ptr_eq(one, other));
         let mut segments: Vec<_> = rounds.iter().flat_map(|round| &round.relied_on).collect();
         if let ([only], []) = (&journals[..], &segments[..]) {

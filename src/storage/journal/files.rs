@@ -36,7 +36,7 @@ pub struct JournalFile {
     pub salt: u64,
     number: u64,
     /// Whether writes to it need no new blocks, so that a sync touches no file-system metadata.
-    filled: bool,
+    pub filled: bool,
 }
 
 struct Current {

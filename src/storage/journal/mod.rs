@@ -53,6 +53,8 @@ pub struct Journal {
     writer: Event,
     /// The last round that must be synced at once.
     urgent: Cell<Ticket>,
+    /// The last round whose write someone waits for, and not only its sync.
+    pub write_awaited: Cell<Ticket>,
     unsynced: RefCell<VecDeque<WrittenRound>>,
     syncer: Event,
     /// The last round with entries, and the last that a later round has recorded as synced.

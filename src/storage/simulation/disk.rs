@@ -416,6 +416,20 @@ impl File for SimFile {
         Box::pin(self.edit(edits, position + len))
     }
 
+    fn write_synced_at(&self, position: u64, buffers: Vec<Bytes>) -> Io<'_, ()> {
+        Box::pin(async move {
+            let written = position..position + buffers.iter().map(|buffer| buffer.len() as u64).sum::<u64>();
+            self.write_at(position, buffers).await?;
+            self.disk.sync_outcome(&self.path).await?;
+            let inode = &mut *self.inode.borrow_mut();
+            let is_ours = |(_, edit): &mut (u64, Edit)| matches!(edit, Edit::Block(at, _) if written.contains(at));
+            for (_, edit) in inode.unsynced.extract_if(.., is_ours) {
+                inode.durable.apply(&edit);
+            }
+            Ok(())
+        })
+    }
+
     fn read_at(&self, position: u64, len: usize) -> Io<'_, Bytes> {
         assert!(position.is_multiple_of(BLOCK as u64) && len.is_multiple_of(BLOCK));
         Box::pin(async move {

@@ -22,6 +22,9 @@ fn a_round_costs_one_sync_however_many_partitions_it_has() {
     machine.live(Crash::PowerCut, async |machine, store| {
         let logs: Vec<_> = (0..1000).map(|n| store.create(log_id(n), format!("t{n}").into()).unwrap()).collect();
         machine.sleep_ms(5000).await;
+        // Moves on to the journal file that was prepared meanwhile.
+        store.barrier().await.unwrap();
+        machine.sleep_ms(5000).await;
         let before = machine.disk.syncs();
         let tickets: Vec<_> = logs.iter().map(|log| append(log, 100, Urgency::Now, &mut Vec::new()).unwrap()).collect();
         store.synced(tickets[999]).await.unwrap();
@@ -46,7 +49,7 @@ fn slow_partitions_are_copied_forward_and_the_journal_stays_bounded() {
             journaled += 50_000;
             assert!(store.tail_memory.get() <= limits.tail_bytes + 100_000);
         }
-        assert!(journal_bytes(&machine) <= limits.journal_bytes + 3 * limits.journal_file_bytes);
+        assert!(journal_bytes(&machine) <= limits.journal_bytes * 3 / 2);
         assert!(!machine.disk.files().iter().any(|(path, _)| path.to_str().unwrap().contains("slow")));
         expected
     });
