@@ -1,7 +1,6 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::describe::ConfigType;
 use super::layers::ConfigSource;
 use super::*;
 use crate::record::Codec;
