@@ -97,9 +97,9 @@ fn check_subscription(request: &ConsumerGroupHeartbeatRequest, env: &Env) -> Res
     let problem = match request.subscribed_topic_regex.as_deref() {
         None | Some("") => return Ok(()),
         Some(text) if text.len() > MAX_STRING_BYTES => format!("it is longer than {MAX_STRING_BYTES} bytes"),
-        Some(text) => match pattern::compile(text) {
-            Ok(_) => return Ok(()),
-            Err(error) => error.to_string(),
+        Some(text) => match pattern::check(text) {
+            Ok(()) => return Ok(()),
+            Err(problem) => problem,
         },
     };
     Err(Refusal::new(ResponseError::InvalidRegularExpression, format!("Cannot use the regular expression: {problem}")))
