@@ -143,6 +143,9 @@ impl ClassicGroup {
     /// A static member has restarted. It takes the place of its former self, without a rebalance if it can.
     fn replace_static(&mut self, old_id: &Name, id: Name, join: &Join, env: &mut Env) {
         let former_leader = self.leader.clone();
+        if self.unsynced.contains(old_id) {
+            self.unsynced.insert(id.clone());
+        }
         let Some(mut member) = self.remove(old_id, ResponseError::FencedInstanceId, env) else { return };
         join.update(&mut member);
         self.insert(id.clone(), member);

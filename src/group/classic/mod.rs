@@ -122,7 +122,8 @@ impl ClassicGroup {
     }
 
     pub fn in_use(&self) -> InUse {
-        if !self.is_empty() && !self.reads_topics() {
+        // A rebalance that all have left says nothing of what the group reads, and it does not count as empty yet.
+        if !self.is_empty() && (!self.reads_topics() || self.members.is_empty()) {
             return InUse::Unknown;
         }
         let mut topics = BTreeSet::new();

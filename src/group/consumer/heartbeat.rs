@@ -237,6 +237,8 @@ impl ConsumerGroup {
             if let Some(member) = self.members.get_mut(id).filter(|member| member.target != target) {
                 env.write(stored::target(&self.id, id, &target));
                 member.target = target;
+                // Half a target is never used: the target's epoch comes last, and without it all is assigned anew.
+                env.may_split_batch();
             }
         }
         self.target_epoch = self.epoch;

@@ -28,7 +28,7 @@ fn as_instance(name: &'static str) -> JoinGroupRequest {
 }
 
 impl Rig {
-    fn send_join(&mut self, request: &JoinGroupRequest, version: i16) -> Ticket {
+    pub fn send_join(&mut self, request: &JoinGroupRequest, version: i16) -> Ticket {
         let ticket = Ticket(self.next());
         self.step(|groups| groups.join(request, &caller(version), ticket));
         ticket
@@ -209,4 +209,19 @@ fn an_assignment_too_large_to_store_is_not_handed_out() {
     let leader = rig.joined(ticket).unwrap();
     assert_eq!(rig.sync(&leader, vec![0; MAX_BATCH_BYTES].into()).unwrap().error_code, UnknownServerError.code());
     assert_eq!((rig.state().unwrap().as_str(), rig.log.len()), ("classic PreparingRebalance", 0));
+}
+
+#[test]
+fn a_static_member_that_restarts_before_it_has_its_share_causes_no_rebalance() {
+    let mut rig = Rig::new(&[]);
+    let tickets = ["a", "b"].map(|name| rig.send_join(&as_instance(name), 5));
+    rig.wait(6);
+    let leader = rig.joined(tickets[0]).unwrap();
+    rig.sync(&leader, "share".into()).unwrap();
+    let back = rig.join_at_once(&as_instance("b"), 5);
+    assert_eq!(rig.sync(&back, Bytes::new()).unwrap().assignment, "share");
+    for _ in 0..8 {
+        rig.wait(5);
+        assert_eq!((rig.beat(&leader, Some("a")), rig.beat(&back, Some("b"))), (Ok(()), Ok(())));
+    }
 }

@@ -3,7 +3,7 @@ use kafka_protocol::messages::consumer_group_heartbeat_request::TopicPartitions;
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest as Request, GroupId, TopicName};
 
 use super::classic::joining as joining_classic;
-use super::{GROUP, Rig, caller, compacted};
+use super::{GROUP, MAX_BATCH_BYTES, Record, Rig, at, caller, compacted};
 
 pub fn beating(member: &'static str, epoch: i32) -> Request {
     Request::default().with_group_id(GroupId(GROUP.into())).with_member_id(member.into()).with_member_epoch(epoch)
@@ -126,4 +126,23 @@ fn bad_heartbeats_are_refused_and_make_no_group() {
         assert_eq!(rig.send(request), Err(error));
     }
     assert_eq!(rig.state(), None);
+}
+
+#[test]
+fn a_large_target_is_stored_in_pieces_and_redone_if_a_crash_cuts_it_short() {
+    let mut rig = Rig::new(&[("group.consumer.assignors", "range")]);
+    rig.create_topic("orders", 400);
+    let member = |number: usize| joining("").with_member_id(format!("{number:02}{}", "x".repeat(10_000)).into());
+    for number in 1..30 {
+        rig.send(member(number)).unwrap();
+    }
+    let (_, output) = rig.coordinator.step(at(rig.now), |groups| groups.consumer_heartbeat(&member(0), &caller(1)));
+    assert!(output.batches.iter().all(|batch| batch.iter().map(Record::size).sum::<usize>() <= MAX_BATCH_BYTES));
+
+    rig.log.extend_from_slice(&output.batches[0]);
+    rig.restart();
+    rig.send(member(1)).unwrap();
+    let members = rig.step(|groups| groups.describe_consumer(GROUP)).unwrap().members;
+    let targets = members.into_iter().flat_map(|member| member.target_assignment.topic_partitions);
+    assert!(targets.flat_map(|topic| topic.partitions).eq(0..400));
 }

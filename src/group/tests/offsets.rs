@@ -132,3 +132,20 @@ fn what_is_in_use_cannot_be_deleted() {
     rig.restart();
     assert_eq!((rig.state(), compacted(&rig.log)), (None, vec![]));
 }
+
+#[test]
+fn old_offsets_outlast_a_member_that_leaves_before_the_group_has_formed() {
+    let mut rig = Rig::new(&SHORT_RETENTION);
+    let [member] = rig.form([classic::joining(&["range"])]);
+    rig.commit("orders", 2, &member.member_id, member.generation_id).unwrap();
+    for _ in 0..20 {
+        rig.wait(5);
+        rig.beat(&member, None).unwrap();
+    }
+    rig.leave(&member);
+    let newcomer = rig.join_at_once(&classic::joining(&["range"]), 5);
+    rig.send_join(&classic::joining(&["range"]).with_member_id(newcomer.member_id.clone()), 5);
+    rig.leave(&newcomer);
+    rig.wait(2);
+    assert_eq!((rig.state().unwrap().as_str(), rig.committed()), ("classic PreparingRebalance", vec![2]));
+}
