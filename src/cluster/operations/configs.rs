@@ -3,10 +3,10 @@
 use kafka_protocol::ResponseError::{InvalidConfig, InvalidRequest, PolicyViolation};
 
 use super::Draft;
-use crate::cluster::Refusal;
 use crate::cluster::image::size_of_overrides;
 use crate::cluster::records::Record;
-use crate::config::{self, AlterError, Alteration, Operation, Overrides, Scope};
+use crate::cluster::{OFFSETS_TOPIC, Refusal};
+use crate::config::{self, AlterError, Alteration, Operation, Overrides, Scope, TopicConfig};
 
 /// The longest string that every version of DescribeConfigs can carry.
 const MAX_VALUE_BYTES: usize = i16::MAX as usize;
@@ -74,7 +74,7 @@ impl Draft<'_> {
 
     fn alter_topic(&mut self, name: &str, change: ConfigChange) -> Result<(), Refusal> {
         let topic = self.image.existing_topic(name)?;
-        let overrides = self.topic_overrides_after(change, &topic.overrides)?;
+        let overrides = self.topic_overrides_after(name, change, &topic.overrides)?;
         if overrides != topic.overrides {
             self.add(Record::TopicOverrides { id: topic.id, overrides });
         }
@@ -95,15 +95,26 @@ impl Draft<'_> {
 
     pub(super) fn topic_overrides_after(
         &self,
+        topic: &str,
         change: ConfigChange,
         current: &Overrides,
     ) -> Result<Overrides, Refusal> {
         let overrides = change.apply(Scope::Topic, current)?;
+        if topic == OFFSETS_TOPIC && !self.asks_for_compaction(&overrides) {
+            let problem = format!("{topic} needs cleanup.policy=compact, or groups would lose their offsets.");
+            return Err(Refusal::new(InvalidConfig, problem));
+        }
         let total = self.image.override_bytes() - size_of_overrides(current) + size_of_overrides(&overrides);
         if total > MAX_TOPIC_OVERRIDE_BYTES {
             let problem = format!("The settings of all topics would take over {MAX_TOPIC_OVERRIDE_BYTES} bytes.");
             return Err(Refusal::new(PolicyViolation, problem));
         }
         Ok(overrides)
+    }
+
+    /// By the topic's own setting, since the brokers' default can change.
+    fn asks_for_compaction(&self, overrides: &Overrides) -> bool {
+        let none = Overrides::new();
+        overrides.contains_key("cleanup.policy") && TopicConfig::resolve(self.config, &none, &none, overrides).compact
     }
 }

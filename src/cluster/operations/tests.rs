@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError::{self, *};
 
 use super::*;
 use crate::cluster::tests::{new_topic, overrides};
-use crate::cluster::{Refusal, records};
+use crate::cluster::{OFFSETS_TOPIC, Refusal, records};
 use crate::config::{self, Operation};
 
 struct Cluster {
@@ -174,4 +174,17 @@ fn a_snapshot_rebuilds_the_image_after_any_history() {
             assert_eq!(rebuilt, cluster.image, "seed {seed}");
         }
     }
+}
+
+#[test]
+fn the_offsets_topic_is_always_compacted() {
+    let mut cluster = Cluster::of(1);
+    assert_eq!(cluster.create(new_topic(OFFSETS_TOPIC, 1)), Some(InvalidConfig));
+    let compacted = NewTopic { overrides: overrides("cleanup.policy", "compact"), ..new_topic(OFFSETS_TOPIC, 1) };
+    assert_eq!(cluster.create(compacted), None);
+    let topic = || ConfigResource::Topic(OFFSETS_TOPIC.into());
+    assert_eq!(cluster.set(topic(), "cleanup.policy", "delete"), Some(InvalidConfig));
+    assert_eq!(cluster.set(topic(), "segment.ms", "1000"), None);
+    let replacement = (topic(), ConfigChange::Replace(overrides("segment.ms", "2000")));
+    assert_eq!(error_of(cluster.run(|draft| draft.alter_configs(vec![replacement]))), Some(InvalidConfig));
 }

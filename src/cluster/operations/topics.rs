@@ -97,7 +97,7 @@ impl Draft<'_> {
                 format!("Topic '{name}' collides with '{other}': names must differ in more than '.' and '_'.");
             return Err(Refusal::new(InvalidTopicException, problem));
         }
-        let overrides = self.topic_overrides_after(ConfigChange::Replace(overrides), &Overrides::new())?;
+        let overrides = self.topic_overrides_after(&name, ConfigChange::Replace(overrides), &Overrides::new())?;
         placement::check_room(&self.image, layout.partition_count())?;
         check_directory_name(&name, layout.partition_count())?;
         let partitions = layout.place(&self.image)?;
