@@ -196,6 +196,22 @@ def test_a_terminal_gets_no_control_characters(cli):
         assert screen.readline() == b"a\\u{1b}[2J\\xff\\n\r\n"
 
 
+def test_json_has_no_control_characters(cli):
+    topic, text = cli.topic(), "é\x9b2J\x7f\x1b"
+    cli.ok("produce", topic.name, stdin=text.encode())
+    cli.ok("group", "seek", text, "--to", "start", "--topic", topic.name)
+    for command, field in [(["consume", topic.name, "--exit"], "value"), (["group", "describe", text], "name")]:
+        printed = cli.ok(*command, "--json").decode()
+        assert (json.loads(printed)[field], printed.replace("\n", "").isprintable()) == (text, True)
+
+
+@pytest.mark.parametrize("option", ["-K,", "--tombstone"])
+def test_a_whole_input_that_is_empty_has_no_key_to_send(cli, option):
+    topic = cli.topic()
+    cli.ok("produce", topic.name, "--whole", option)
+    assert cli.ok("consume", topic.name, "--exit") == b""
+
+
 def test_batches_shrink_to_fit_the_topic(cli):
     topic = cli.topic("max.message.bytes=2000")
     cli.ok("produce", topic.name, stdin=lines(range(5000)))

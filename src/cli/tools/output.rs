@@ -41,7 +41,24 @@ pub fn blank_line() -> io::Result<()> {
 }
 
 pub fn json(value: &impl Serialize) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)
+    writeln!(io::stdout(), "{}", printable_json(serde_json::to_string_pretty(value)?))
+}
+
+/// JSON need not escape DEL and the controls after it, but terminals obey them. They can only be inside strings.
+pub fn printable_json(json: String) -> String {
+    let is_unescaped_control = |letter: char| letter >= '\x7f' && letter.is_control();
+    if !json.contains(is_unescaped_control) {
+        return json;
+    }
+    let mut escaped = String::with_capacity(json.len());
+    for letter in json.chars() {
+        if is_unescaped_control(letter) {
+            let _ = write!(escaped, "\\u{:04x}", u32::from(letter));
+        } else {
+            escaped.push(letter);
+        }
+    }
+    escaped
 }
 
 pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> io::Result<()> {

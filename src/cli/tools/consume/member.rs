@@ -56,7 +56,9 @@ impl<'a> Member<'a> {
                 Err(Error::Refused { error: ResponseError::UnknownMemberId, .. }) => self.id = StrBytes::default(),
                 Err(error) if is_rebalance(&error) => {}
                 Err(Error::Refused { error: error @ ResponseError::InconsistentGroupProtocol, action }) => {
-                    let action = format!("{action}, whose members do not all offer the {ASSIGNOR} assignor");
+                    let action = format!(
+                        "{action}, whose members do not all use group.protocol=classic and offer the {ASSIGNOR} assignor"
+                    );
                     return Err(Error::Refused { action, error });
                 }
                 outcome => return outcome,

@@ -3,7 +3,7 @@
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 
 use crate::cli::tools::args::{Separator, separator};
-use crate::cli::tools::output::printable;
+use crate::cli::tools::output::{printable, printable_json};
 use crate::cli::tools::record_json::{Data, JsonHeader, JsonRecord};
 use crate::cli::tools::wire::Partition;
 use crate::record::Record;
@@ -56,8 +56,7 @@ impl<'a> Printer<'a> {
     pub fn print(&mut self, partition: &Partition, record: &Record) -> io::Result<()> {
         self.remaining = self.remaining.map(|remaining| remaining.saturating_sub(1));
         if self.style.json {
-            serde_json::to_writer(&mut self.out, &json(partition, record))?;
-            return self.out.write_all(b"\n");
+            return writeln!(self.out, "{}", printable_json(serde_json::to_string(&json(partition, record))?));
         }
         if self.style.verbose {
             self.details(partition, record)?;

@@ -70,10 +70,9 @@ impl Format {
             let place = || format!("{} {number} of the input", if self.is_text() { "line" } else { "record" });
             let Some(line) = self.next_line(&mut input, number == 1).with_context(place)? else { break };
             // As a value a blank line is an empty one, but as a key or as JSON it is nothing.
-            if line.is_empty() && (self.json || self.tombstone || self.key_separator.is_some()) {
-                continue;
-            }
-            if !accept(self.parse(line).with_context(place)?) || self.whole {
+            let is_nothing = line.is_empty() && (self.json || self.tombstone || self.key_separator.is_some());
+            let wants_more = is_nothing || accept(self.parse(line).with_context(place)?);
+            if !wants_more || self.whole {
                 break;
             }
         }
