@@ -107,7 +107,8 @@ fn refuse_kafkas(path: &Path) -> Result<(), DirectoryError> {
             path,
             format!(
                 "Apache Kafka wrote it (it holds {sign}), and it is left untouched. Set log.dirs to an empty \
-                 directory, and copy the topics from the running Kafka cluster with `corelane import`"
+                 directory. Topics have to be copied from the running Kafka cluster, by a client for now: this \
+                 version does not have `corelane import` yet"
             ),
         )),
         _ => Ok(()),
