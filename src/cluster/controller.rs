@@ -58,7 +58,8 @@ impl Controller {
         let replay_was_slow = entries > 2 && started.elapsed() > SLOW_REPLAY;
         controller.execute(Mode::Commit(Urgency::Essential), |draft| {
             draft.ensure_cluster_id();
-            draft.register_broker(broker);
+            let (present, damaged) = Default::default();
+            draft.register_broker(super::Registration { broker, stopped_cleanly: true, present, damaged });
         })?;
 
         let image = controller.image.clone();
@@ -149,5 +150,14 @@ fn this_broker(config: &BrokerConfig) -> Broker {
         host: listener.advertised_host.clone(),
         port: listener.advertised_port,
     });
-    Broker { id: config.node_id, rack: config.rack.clone(), endpoints: endpoints.collect() }
+    Broker {
+        id: config.node_id,
+        rack: config.rack.clone(),
+        endpoints: endpoints.collect(),
+        incarnation: crate::partition::Incarnation(fastrand::u64(..)),
+        shards: 1,
+        directories: Default::default(),
+        boot_id: String::new(),
+        fenced: false,
+    }
 }

@@ -1,5 +1,6 @@
 //! The cluster's metadata at one moment. Its maps share structure, so the next image costs only what changed.
 
+use std::collections::BTreeSet;
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use uuid::Uuid;
 
 use super::error::Refusal;
 use crate::config::{Overrides, TopicConfig};
+use crate::partition::{Incarnation, LogId, PartitionInfo};
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
@@ -42,6 +44,15 @@ pub struct Broker {
     pub id: i32,
     pub rack: Option<String>,
     pub endpoints: Vec<Endpoint>,
+    pub incarnation: Incarnation,
+    /// Followers connect to the shard that owns a partition.
+    pub shards: usize,
+    /// The ids of its data directories. A wiped one comes back under a new id.
+    pub directories: BTreeSet<String>,
+    /// The kernel's. While it stays the same, completed writes have not been lost.
+    pub boot_id: String,
+    /// It is silent or has stopped, so it leads nothing, is in no ISR, and is not shown to clients.
+    pub fenced: bool,
 }
 
 /// Where clients are told to find one of a broker's listeners.
@@ -60,15 +71,6 @@ pub struct Topic {
     pub overrides: Overrides,
     /// The overrides laid over this node's defaults.
     pub config: Arc<TopicConfig>,
-}
-
-/// Stored in records as it is: a new field needs a new record.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct PartitionInfo {
-    pub leader: i32,
-    pub leader_epoch: i32,
-    pub replicas: Vec<i32>,
-    pub isr: Vec<i32>,
 }
 
 impl Broker {
@@ -115,6 +117,11 @@ impl Image {
         self.brokers.get(&id)
     }
 
+    /// Unless the broker is unknown or fenced.
+    pub fn live_incarnation(&self, id: i32) -> Option<Incarnation> {
+        self.brokers.get(&id).filter(|broker| !broker.fenced).map(|broker| broker.incarnation)
+    }
+
     /// What was set at run time for one broker, or with `None` for all.
     pub fn broker_overrides(&self, broker: Option<i32>) -> &Overrides {
         static NONE: Overrides = Overrides::new();
@@ -138,6 +145,19 @@ impl Image {
     /// In order of name.
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
         self.in_order.values()
+    }
+
+    pub fn partition(&self, id: LogId) -> Option<(&Arc<Topic>, &PartitionInfo)> {
+        let topic = self.topic_by_id(id.topic)?;
+        Some((topic, topic.partitions.get(usize::try_from(id.partition).ok()?)?))
+    }
+
+    /// In order of topic name and number.
+    pub fn partitions(&self) -> impl Iterator<Item = (&Arc<Topic>, LogId, &PartitionInfo)> {
+        self.topics().flat_map(|topic| {
+            let numbered = topic.partitions.iter().zip(0..);
+            numbered.map(move |(info, partition)| (topic, LogId { topic: topic.id, partition }, info))
+        })
     }
 
     /// In order of name, from `first` on.

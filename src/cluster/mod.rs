@@ -14,8 +14,10 @@ mod tests;
 pub use controller::Controller;
 pub use error::Refusal;
 pub use handle::ControllerHandle;
-pub use image::{Image, OFFSETS_TOPIC, PartitionInfo, Topic, is_internal_topic};
+pub use image::{Broker, Endpoint, Image, OFFSETS_TOPIC, Topic, is_internal_topic};
 pub use operations::{
-    ConfigChange, ConfigEdit, ConfigResource, Layout, MAX_PARTITIONS_PER_REQUEST, NewPartitions, NewTopic, TopicRef,
-    validate_topic_name,
+    ConfigChange, ConfigEdit, ConfigResource, Layout, MAX_PARTITIONS_PER_REQUEST, NewPartitions, NewTopic,
+    Registration, TopicRef, validate_topic_name,
 };
+
+pub use crate::partition::PartitionInfo;

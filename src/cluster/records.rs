@@ -1,9 +1,11 @@
 //! The changes that the metadata log holds. A snapshot is the records that build an image from nothing.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::image::{Broker, PartitionInfo};
+use super::{Broker, PartitionInfo};
 use crate::config::Overrides;
 
 /// Postcard numbers variants by position and names no field. So that old logs stay readable, a variant is never
@@ -12,7 +14,7 @@ use crate::config::Overrides;
 pub enum Record {
     ClusterId(Uuid),
     Broker(Broker),
-    /// Raises the epoch of every partition that `leader` leads. It names none, so a full disk has room for it.
+    /// Raises the epochs of every partition that `leader` leads. It names none, so a full disk has room for it.
     NewLeaderEpochs {
         leader: i32,
     },
@@ -42,6 +44,14 @@ pub enum Record {
     ProducerIds {
         next: i64,
     },
+    /// New states of some of a topic's partitions.
+    Partitions {
+        id: Uuid,
+        partitions: BTreeMap<i32, PartitionInfo>,
+    },
+    RemoveBroker {
+        id: i32,
+    },
 }
 
 /// The records of one Raft entry take effect together or not at all.
@@ -57,29 +67,55 @@ pub fn decode(bytes: &[u8]) -> Option<Vec<Record>> {
 mod tests {
     use super::*;
     use crate::cluster::image::Endpoint;
+    use crate::partition::Incarnation;
 
     #[test]
     fn the_stored_form_does_not_change() {
         let id = Uuid::from_bytes(*b"0123456789abcdef");
         let endpoints = vec![Endpoint { listener: "L".into(), host: "h".into(), port: 9 }];
-        let partitions = || vec![PartitionInfo { leader: 1, leader_epoch: 2, replicas: vec![1, 3], isr: vec![1] }];
+        let broker = Broker {
+            id: 1,
+            rack: None,
+            endpoints,
+            incarnation: Incarnation(7),
+            shards: 2,
+            directories: ["d".into()].into(),
+            boot_id: "b".into(),
+            fenced: true,
+        };
+        let partition = PartitionInfo {
+            leader: 1,
+            leader_epoch: 2,
+            partition_epoch: 4,
+            replicas: vec![1, 3],
+            isr: vec![1],
+            eligible: vec![],
+            adding: vec![3],
+            removing: vec![],
+        };
+        let partitions = || vec![partition.clone()];
         let overrides = || Overrides::from([("k".into(), "v".into())]);
-        let forms: [(Record, &[u8]); 9] = [
+        let forms: [(Record, &[u8]); 11] = [
             (Record::ClusterId(id), b"\x00\x100123456789abcdef"),
-            (Record::Broker(Broker { id: 1, rack: None, endpoints }), b"\x01\x02\x00\x01\x01L\x01h\x09"),
+            (Record::Broker(broker), b"\x01\x02\x00\x01\x01L\x01h\x09\x07\x02\x01\x01d\x01b\x01"),
             (Record::NewLeaderEpochs { leader: 1 }, b"\x02\x02"),
             (
                 Record::Topic { id, name: "t".into(), partitions: partitions(), overrides: overrides() },
-                b"\x03\x100123456789abcdef\x01t\x01\x02\x04\x02\x02\x06\x01\x02\x01\x01k\x01v",
+                b"\x03\x100123456789abcdef\x01t\x01\x02\x04\x08\x02\x02\x06\x01\x02\x00\x01\x06\x00\x01\x01k\x01v",
             ),
             (Record::RemoveTopic { id }, b"\x04\x100123456789abcdef"),
             (
                 Record::AddPartitions { id, partitions: partitions() },
-                b"\x05\x100123456789abcdef\x01\x02\x04\x02\x02\x06\x01\x02",
+                b"\x05\x100123456789abcdef\x01\x02\x04\x08\x02\x02\x06\x01\x02\x00\x01\x06\x00",
             ),
             (Record::TopicOverrides { id, overrides: overrides() }, b"\x06\x100123456789abcdef\x01\x01k\x01v"),
             (Record::BrokerOverrides { broker: Some(1), overrides: overrides() }, b"\x07\x01\x02\x01\x01k\x01v"),
             (Record::ProducerIds { next: 5 }, b"\x08\x0a"),
+            (
+                Record::Partitions { id, partitions: [(1, partition.clone())].into() },
+                b"\x09\x100123456789abcdef\x01\x02\x02\x04\x08\x02\x02\x06\x01\x02\x00\x01\x06\x00",
+            ),
+            (Record::RemoveBroker { id: 1 }, b"\x0a\x02"),
         ];
         for (record, form) in forms {
             let (records, form) = (vec![record], [b"\x01", form].concat());

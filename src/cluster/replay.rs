@@ -30,6 +30,14 @@ impl Image {
                 self.resolve_all(config);
             }
             Record::ProducerIds { next } => self.next_producer_id = next,
+            Record::Partitions { id, partitions } => {
+                let mut topic = Topic::clone(self.topic_by_id(id)?);
+                for (index, partition) in partitions {
+                    *topic.partitions.get_mut(usize::try_from(index).ok()?)? = partition;
+                }
+                self.put_topic(topic);
+            }
+            Record::RemoveBroker { id } => drop(self.brokers.remove(&id)),
         }
         Some(())
     }
@@ -63,6 +71,7 @@ impl Image {
         for mut topic in led.map(|topic| Topic::clone(topic)).collect::<Vec<_>>() {
             for partition in topic.partitions.iter_mut().filter(|partition| partition.leader == leader) {
                 partition.leader_epoch += 1;
+                partition.partition_epoch += 1;
             }
             self.put_topic(topic);
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::given::Given;
 use super::listeners::{host_and_port, listeners};
 use super::setting::cpus;
-use super::{ConfigError, Overrides, TopicConfig};
+use super::{ConfigError, Overrides, ReplicationConfig, TopicConfig};
 
 /// What `server.properties` and `--set` say, checked and typed. Defaults of topic settings are not here: they can
 /// change while the broker runs, so `TopicConfig::resolve` works them out.
@@ -49,6 +49,7 @@ pub struct BrokerConfig {
     pub max_request_partition_size_limit: usize,
     pub retention_check_interval: Duration,
     pub initial_task_delay: Duration,
+    pub replication: ReplicationConfig,
     pub cleaner: CleanerConfig,
     pub groups: GroupConfig,
     pub(super) given: Given,
@@ -132,6 +133,7 @@ impl BrokerConfig {
         let config = Self {
             node_id: node_id(&given)?,
             rack: given.optional("broker.rack"),
+            replication: ReplicationConfig::new(&given, &listeners)?,
             listeners,
             controller_listener: controller_listeners.into_iter().next(),
             metadata_log_dir: given.optional("metadata.log.dir").unwrap_or_else(|| log_dirs[0].clone()),

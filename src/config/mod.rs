@@ -11,6 +11,7 @@ mod notice;
 mod properties;
 #[cfg(test)]
 mod reference;
+mod replication;
 mod setting;
 mod support;
 mod table;
@@ -23,6 +24,7 @@ pub use broker::{BrokerConfig, CleanerConfig, GroupConfig, Listener, PreflightMo
 pub use describe::{ConfigEntry, describe_broker, describe_cluster_defaults, describe_topic};
 pub use load::{ConfigError, load, load_for_inspection};
 pub use notice::Notice;
+pub use replication::ReplicationConfig;
 pub use topic::TopicConfig;
 
 /// Settings by name, as text: what a topic overrides, or the defaults set on a running broker.

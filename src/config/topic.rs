@@ -33,6 +33,7 @@ pub struct TopicConfig {
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
     pub min_insync_replicas: usize,
+    pub unclean_leader_election: bool,
     pub write_caching: bool,
     pub flush_messages: u64,
     pub flush_ms: i64,
@@ -41,6 +42,7 @@ pub struct TopicConfig {
     pub max_compaction_lag_ms: i64,
     pub delete_retention_ms: i64,
     pub delete_retention_lag_max_ms: i64,
+    pub delete_retention_replica_wait_ms: i64,
 }
 
 impl TopicConfig {
@@ -77,6 +79,7 @@ impl TopicConfig {
             timestamp_before_max_ms: values.get("message.timestamp.before.max.ms"),
             timestamp_after_max_ms: values.get("message.timestamp.after.max.ms"),
             min_insync_replicas: values.get("min.insync.replicas"),
+            unclean_leader_election: values.get("unclean.leader.election.enable"),
             write_caching: values.get("write.caching"),
             flush_messages: values.get("flush.messages"),
             flush_ms: values.get("flush.ms"),
@@ -85,6 +88,7 @@ impl TopicConfig {
             max_compaction_lag_ms: values.get("max.compaction.lag.ms"),
             delete_retention_ms: values.get("delete.retention.ms"),
             delete_retention_lag_max_ms: values.get("delete.retention.lag.max.ms"),
+            delete_retention_replica_wait_ms: values.get("delete.retention.replica.wait.ms"),
         }
     }
 }

@@ -4,6 +4,7 @@ mod error;
 mod fetch;
 mod leader;
 mod offsets;
+mod placement;
 mod produce;
 mod retention;
 mod table;
@@ -12,6 +13,7 @@ pub use error::PartitionError;
 pub use fetch::{FetchLimits, Fetched, PartitionFetch};
 pub use leader::{Acks, Appended, Assignment, Partition};
 pub use offsets::OffsetQuery;
+pub use placement::{Incarnation, IsrChange, NO_LEADER, PartitionInfo, Wish};
 pub use produce::PartitionProduce;
 pub use table::Partitions;
 

@@ -1,6 +1,8 @@
 //! The controller's decisions, without I/O: an operation and an image in, records and a reply out.
 
+mod brokers;
 mod configs;
+mod isr;
 mod names;
 mod placement;
 #[cfg(test)]
@@ -11,11 +13,12 @@ use std::ops::Range;
 
 use uuid::Uuid;
 
+pub use self::brokers::Registration;
 pub use self::configs::{ConfigChange, ConfigEdit, ConfigResource};
 pub use self::names::validate_topic_name;
 pub use self::placement::MAX_PARTITIONS_PER_REQUEST;
 pub use self::topics::{Layout, NewPartitions, NewTopic, TopicRef};
-use super::image::{Broker, Image, id_text};
+use super::image::{Image, id_text};
 use super::records::Record;
 use crate::config::BrokerConfig;
 
@@ -60,13 +63,6 @@ impl<'a> Draft<'a> {
             let id = self.new_id();
             self.add(Record::ClusterId(id));
         }
-    }
-
-    /// A restarted broker may have lost the end of its logs, so it leads only in new epochs.
-    pub fn register_broker(&mut self, broker: Broker) {
-        let leader = broker.id;
-        self.add(Record::Broker(broker));
-        self.add(Record::NewLeaderEpochs { leader });
     }
 
     pub fn allocate_producer_ids(&mut self) -> Range<i64> {

@@ -64,5 +64,7 @@ pub fn assigned(image: &Image, replicas: &[i32], replication_factor: usize) -> R
 }
 
 fn new_partition(replicas: Vec<i32>) -> PartitionInfo {
-    PartitionInfo { leader: replicas[0], leader_epoch: 0, isr: replicas.clone(), replicas }
+    let (eligible, adding, removing) = Default::default();
+    let (leader, isr) = (replicas[0], replicas.clone());
+    PartitionInfo { leader, leader_epoch: 0, partition_epoch: 0, replicas, isr, eligible, adding, removing }
 }

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError::{self, *};
 
 use super::*;
+use crate::cluster::Broker;
 use crate::cluster::tests::{new_topic, overrides};
 use crate::cluster::{OFFSETS_TOPIC, Refusal, records};
 use crate::config::{self, Operation};
@@ -33,7 +34,18 @@ impl Cluster {
     }
 
     fn register(&mut self, id: i32) {
-        self.run(|draft| draft.register_broker(Broker { id, rack: None, endpoints: Vec::new() }));
+        let broker = Broker {
+            id,
+            rack: None,
+            endpoints: Vec::new(),
+            incarnation: crate::partition::Incarnation(fastrand::u64(..)),
+            shards: 1,
+            directories: Default::default(),
+            boot_id: String::new(),
+            fenced: false,
+        };
+        let (present, damaged) = Default::default();
+        self.run(|draft| draft.register_broker(Registration { broker, stopped_cleanly: true, present, damaged }));
     }
 
     fn create(&mut self, topic: NewTopic) -> Option<ResponseError> {

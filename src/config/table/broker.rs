@@ -16,6 +16,7 @@ const REPLICATION_FACTOR: Kind = Kind::Short(1, i16::MAX);
 
 pub(in crate::config) static SECTIONS: &[(&str, &[Setting])] = &[
     ("Node", NODE),
+    ("Replication", REPLICATION),
     ("Network", NETWORK),
     ("Cores, memory and host checks", HOST),
     ("Topics and storage", STORAGE),
@@ -45,6 +46,37 @@ const NODE: &[Setting] = &[
         Kind::List,
         "",
         "Which of the listeners are for controllers and not for clients. A single node opens no port for them.",
+    ),
+];
+
+const REPLICATION: &[Setting] = &[
+    optional(
+        "inter.broker.listener.name",
+        Kind::Text,
+        "The listener at which brokers reach each other. Without it, PLAINTEXT, or else the first.",
+    ),
+    row(
+        "replica.lag.time.max.ms",
+        long(1),
+        "30000",
+        "A follower that has not caught up for this long is taken out of the ISR.",
+    ),
+    row(
+        "replica.fetch.max.bytes",
+        int(0),
+        "1048576",
+        "The most that a follower is sent of one partition at a time, unless one batch is larger.",
+    ),
+    row(
+        "replica.high.watermark.checkpoint.interval.ms",
+        long(1),
+        "5000",
+        "How often high watermarks are stored, so that a restarted leader can serve before its followers report.",
+    ),
+    optional(
+        "replica.selector.class",
+        Kind::Text,
+        "org.apache.kafka.common.replica.RackAwareReplicaSelector sends consumers to a replica in their client.rack.",
     ),
 ];
 

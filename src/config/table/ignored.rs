@@ -195,12 +195,12 @@ pub(in crate::config) static IGNORED: &[Ignored] = &[
             controller.quorum.fetch.max.bytes controller.quorum.fetch.snapshot.max.bytes \
             controller.quorum.fetch.timeout.ms controller.quorum.request.timeout.ms \
             controller.quorum.retry.backoff.ms controller.socket.timeout.ms follower.replication.throttled.rate \
-            initial.broker.registration.timeout.ms inter.broker.listener.name \
+            initial.broker.registration.timeout.ms \
             leader.imbalance.check.interval.seconds leader.replication.throttled.rate \
             num.replica.alter.log.dirs.threads num.replica.fetchers replica.alter.log.dirs.io.max.bytes.per.second \
-            replica.fetch.backoff.ms replica.fetch.max.bytes replica.fetch.min.bytes \
-            replica.fetch.response.max.bytes replica.fetch.wait.max.ms replica.high.watermark.checkpoint.interval.ms \
-            replica.lag.time.max.ms replica.selector.class replica.socket.receive.buffer.bytes \
+            replica.fetch.backoff.ms replica.fetch.min.bytes \
+            replica.fetch.response.max.bytes replica.fetch.wait.max.ms \
+            replica.socket.receive.buffer.bytes \
             replica.socket.timeout.ms request.timeout.ms socket.connection.setup.timeout.max.ms \
             socket.connection.setup.timeout.ms unclean.leader.election.interval.ms",
     },

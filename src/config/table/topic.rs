@@ -38,7 +38,7 @@ const fn missing(
     Setting { status: Status::MissingFeature, ..row(name, kind, default, synonyms, why) }
 }
 
-const NO_REPLICAS: &str = "No effect: this version is a single node.";
+const NO_THROTTLE: &str = "No effect: replication is not throttled.";
 const NO_TIERS: &str = "No effect: there is no tiered storage.";
 
 pub(in crate::config) static TOPIC: &[Setting] = &[
@@ -145,6 +145,13 @@ pub(in crate::config) static TOPIC: &[Setting] = &[
         "The in-sync replicas that acks=all needs, capped at the number of replicas.",
     ),
     row(
+        "unclean.leader.election.enable",
+        Kind::Bool,
+        "false",
+        &[same("unclean.leader.election.enable")],
+        "Lets a replica that is not in sync lead when no other can, at the cost of acknowledged records.",
+    ),
+    row(
         "write.caching",
         Kind::Bool,
         "false",
@@ -201,6 +208,13 @@ pub(in crate::config) static TOPIC: &[Setting] = &[
         &[],
         "How much longer a tombstone may wait for consumer groups that have yet to read it. Corelane's own.",
     ),
+    row(
+        "delete.retention.replica.wait.ms",
+        long(0),
+        "86400000",
+        &[],
+        "How much longer a tombstone may wait for replicas that have yet to compact it. Corelane's own.",
+    ),
     meaningless("file.delete.delay.ms", long(0), "60000", &[same("log.segment.delete.delay.ms")]),
     meaningless("index.interval.bytes", int(0), "4096", &[same("log.index.interval.bytes")]),
     meaningless("preallocate", Kind::Bool, "false", &[same("log.preallocate")]),
@@ -220,15 +234,8 @@ pub(in crate::config) static TOPIC: &[Setting] = &[
         "No effect: the broker has a bound of its own on what a batch may expand to.",
     ),
     missing("errors.deadletterqueue.group.enable", Kind::Bool, "false", &[], "No effect: there are no share groups."),
-    missing("follower.replication.throttled.replicas", Kind::Replicas, "", &[], NO_REPLICAS),
-    missing("leader.replication.throttled.replicas", Kind::Replicas, "", &[], NO_REPLICAS),
-    missing(
-        "unclean.leader.election.enable",
-        Kind::Bool,
-        "false",
-        &[same("unclean.leader.election.enable")],
-        NO_REPLICAS,
-    ),
+    missing("follower.replication.throttled.replicas", Kind::Replicas, "", &[], NO_THROTTLE),
+    missing("leader.replication.throttled.replicas", Kind::Replicas, "", &[], NO_THROTTLE),
     missing("local.retention.bytes", long(-2), "-2", &[same("log.local.retention.bytes")], NO_TIERS),
     missing("local.retention.ms", long(-2), "-2", &[same("log.local.retention.ms")], NO_TIERS),
     missing("remote.copy.lag.bytes", long(-1), "-1", &[same("log.remote.copy.lag.bytes")], NO_TIERS),
