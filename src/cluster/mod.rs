@@ -16,8 +16,8 @@ pub use error::Refusal;
 pub use handle::ControllerHandle;
 pub use image::{Broker, Endpoint, Image, OFFSETS_TOPIC, Topic, is_internal_topic};
 pub use operations::{
-    ConfigChange, ConfigEdit, ConfigResource, Layout, MAX_PARTITIONS_PER_REQUEST, NewPartitions, NewTopic,
-    Registration, TopicRef, validate_topic_name,
+    ConfigChange, ConfigEdit, ConfigResource, Elected, Election, Layout, MAX_PARTITIONS_PER_REQUEST, NewPartitions,
+    NewTopic, Reassignment, Registration, TopicRef, validate_topic_name,
 };
 
 pub use crate::partition::PartitionInfo;

@@ -14,7 +14,7 @@ pub enum Scope {
 }
 
 /// With the numbers that IncrementalAlterConfigs uses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Operation {
     Set = 0,
     Delete = 1,

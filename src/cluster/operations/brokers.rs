@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use kafka_protocol::ResponseError::BrokerIdNotRegistered;
 use serde::{Deserialize, Serialize};
 
 use super::{Draft, isr};
-use crate::cluster::Broker;
 use crate::cluster::records::Record;
+use crate::cluster::{Broker, Refusal};
 use crate::partition::LogId;
 
 /// A broker that has recovered its logs, and is ready to serve.
@@ -73,6 +74,16 @@ impl Draft<'_> {
         if self.set_fenced(id, false) {
             self.change_partitions_of(id, |image, topic, _, partition| isr::fill_vacancy(image, topic, partition));
         }
+    }
+
+    /// Its replicas stay assigned to it, as in Kafka, and it may register again.
+    pub fn unregister_broker(&mut self, id: i32) -> Result<(), Refusal> {
+        if self.image.broker(id).is_none() {
+            return Err(Refusal::new(BrokerIdNotRegistered, format!("Broker {id} is not registered.")));
+        }
+        self.fence_broker(id);
+        self.add(Record::RemoveBroker { id });
+        Ok(())
     }
 
     fn set_fenced(&mut self, id: i32, fenced: bool) -> bool {

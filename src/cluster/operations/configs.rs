@@ -1,31 +1,35 @@
 //! Changing the settings of topics and of running brokers.
 
 use kafka_protocol::ResponseError::{InvalidConfig, InvalidRequest, PolicyViolation};
+use serde::{Deserialize, Serialize};
 
-use super::Draft;
+use super::{Draft, isr};
 use crate::cluster::image::size_of_overrides;
 use crate::cluster::records::Record;
 use crate::cluster::{OFFSETS_TOPIC, Refusal};
 use crate::config::{self, AlterError, Alteration, Operation, Overrides, Scope, TopicConfig};
+use crate::partition::LogId;
 
 /// The longest string that every version of DescribeConfigs can carry.
 const MAX_VALUE_BYTES: usize = i16::MAX as usize;
 /// Bounds the memory of an image, and the size of a snapshot.
 const MAX_TOPIC_OVERRIDE_BYTES: usize = 64 << 20;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ConfigResource {
     Topic(String),
     /// Without an id, the defaults of all brokers.
     Broker(Option<i32>),
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ConfigChange {
     /// What is not named goes back to its default.
     Replace(Overrides),
     Edit(Vec<ConfigEdit>),
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ConfigEdit {
     pub name: String,
     pub operation: Operation,
@@ -76,7 +80,11 @@ impl Draft<'_> {
         let topic = self.image.existing_topic(name)?;
         let overrides = self.topic_overrides_after(name, change, &topic.overrides)?;
         if overrides != topic.overrides {
-            self.add(Record::TopicOverrides { id: topic.id, overrides });
+            let (id, count) = (topic.id, topic.partitions.len() as i32);
+            self.add(Record::TopicOverrides { id, overrides });
+            // The new settings may allow an unclean election, or a reassignment to complete.
+            let ids = (0..count).map(|partition| LogId { topic: id, partition });
+            self.change_partitions(ids, |image, topic, _, partition| isr::fill_vacancy(image, topic, partition));
         }
         Ok(())
     }

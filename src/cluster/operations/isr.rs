@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use kafka_protocol::ResponseError::UnknownTopicOrPartition;
 use uuid::Uuid;
 
-use super::Draft;
+use super::{Draft, reassignment};
 use crate::cluster::records::Record;
-use crate::cluster::{Image, Topic};
+use crate::cluster::{Image, Refusal, Topic};
 use crate::partition::{Incarnation, IsrChange, LogId, NO_LEADER, PartitionInfo, Wish};
 
 impl Draft<'_> {
     /// Lets `change` edit each of `ids` that exists, and records those that then differ, with their epochs raised.
+    /// Any change may be the one that completes a reassignment.
     pub(super) fn change_partitions(
         &mut self,
         ids: impl IntoIterator<Item = LogId>,
@@ -22,9 +24,12 @@ impl Draft<'_> {
             let before = changed.get(&id.topic).and_then(|changed| changed.get(&id.partition)).unwrap_or(before);
             let mut after = before.clone();
             change(&self.image, topic, id, &mut after);
+            reassignment::complete_if_ready(&self.image, topic, &mut after);
             if after != *before {
+                // A dropped replica deletes its log. Should it be added again, what the leader knew of it is void.
+                let drops_a_replica = before.replicas.iter().any(|replica| !after.replicas.contains(replica));
                 after.partition_epoch = before.partition_epoch + 1;
-                after.leader_epoch = before.leader_epoch + i32::from(after.leader != before.leader);
+                after.leader_epoch = before.leader_epoch + i32::from(after.leader != before.leader || drops_a_replica);
                 changed.entry(id.topic).or_default().insert(id.partition, after);
             }
         }
@@ -36,8 +41,37 @@ impl Draft<'_> {
         broker: i32,
         change: impl FnMut(&Image, &Topic, LogId, &mut PartitionInfo),
     ) {
-        let ids = self.image.partitions().filter(|(_, _, partition)| partition.replicas.contains(&broker));
+        self.change_partitions_where(|partition| partition.replicas.contains(&broker), change);
+    }
+
+    pub(super) fn change_partitions_where(
+        &mut self,
+        is_concerned: impl Fn(&PartitionInfo) -> bool,
+        change: impl FnMut(&Image, &Topic, LogId, &mut PartitionInfo),
+    ) {
+        let ids = self.image.partitions().filter(|(_, _, partition)| is_concerned(partition));
         self.change_partitions(Vec::from_iter(ids.map(|(_, id, _)| id)), change);
+    }
+
+    /// For partitions that a client names. `change` is told each one's position among them.
+    pub(super) fn change_named<'n>(
+        &mut self,
+        names: impl Iterator<Item = (&'n str, i32)>,
+        mut change: impl FnMut(&Image, &Topic, usize, &mut PartitionInfo) -> Result<(), Refusal>,
+    ) -> Vec<Result<(), Refusal>> {
+        let (mut ids, mut positions, mut results) = (Vec::new(), Vec::new(), Vec::new());
+        for (position, (topic, partition)) in names.enumerate() {
+            results.push(find(&self.image, topic, partition).map(|id| {
+                ids.push(id);
+                positions.push(position);
+            }));
+        }
+        let mut positions = positions.into_iter();
+        self.change_partitions(ids, |image, topic, _, partition| {
+            let position = positions.next().expect("each id has a position");
+            results[position] = change(image, topic, position, partition);
+        });
+        results
     }
 
     /// Carries out the wishes of one broker.
@@ -66,6 +100,12 @@ impl Draft<'_> {
             _ => {}
         });
     }
+}
+
+fn find(image: &Image, topic: &str, partition: i32) -> Result<LogId, Refusal> {
+    let id = LogId { topic: image.existing_topic(topic)?.id, partition };
+    let unknown = || Refusal::new(UnknownTopicOrPartition, format!("Topic {topic:?} has no partition {partition}."));
+    image.partition(id).map(|_| id).ok_or_else(unknown)
 }
 
 /// Those that leave an ISR which is then too small miss nothing, since the high watermark stops.

@@ -2,9 +2,11 @@
 
 mod brokers;
 mod configs;
+mod elections;
 mod isr;
 mod names;
 mod placement;
+mod reassignment;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -15,8 +17,10 @@ use uuid::Uuid;
 
 pub use self::brokers::Registration;
 pub use self::configs::{ConfigChange, ConfigEdit, ConfigResource};
+pub use self::elections::{Elected, Election};
 pub use self::names::validate_topic_name;
 pub use self::placement::MAX_PARTITIONS_PER_REQUEST;
+pub use self::reassignment::Reassignment;
 pub use self::topics::{Layout, NewPartitions, NewTopic, TopicRef};
 use super::image::{Image, id_text};
 use super::records::Record;

@@ -41,7 +41,7 @@ pub fn spread(image: &Image, count: usize, replication_factor: usize) -> Result<
 }
 
 /// Checks the replicas that a client chose for one partition.
-pub fn assigned(image: &Image, replicas: &[i32], replication_factor: usize) -> Result<PartitionInfo, Refusal> {
+pub fn check_replicas(image: &Image, replicas: &[i32]) -> Result<(), Refusal> {
     let refuse = |problem: String| Err(Refusal::new(InvalidReplicaAssignment, problem));
     if replicas.is_empty() {
         return refuse("The assignment gives a partition no replica.".into());
@@ -54,6 +54,12 @@ pub fn assigned(image: &Image, replicas: &[i32], replication_factor: usize) -> R
             return refuse(format!("The assignment names broker {id} twice for one partition."));
         }
     }
+    Ok(())
+}
+
+pub fn assigned(image: &Image, replicas: &[i32], replication_factor: usize) -> Result<PartitionInfo, Refusal> {
+    let refuse = |problem: String| Err(Refusal::new(InvalidReplicaAssignment, problem));
+    check_replicas(image, replicas)?;
     if replicas.len() != replication_factor {
         let count = replicas.len();
         return refuse(format!(

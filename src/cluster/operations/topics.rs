@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError::*;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::names::{check_directory_name, validate_topic_name};
-use super::{ConfigChange, Draft, placement};
+use super::{ConfigChange, Draft, placement, reassignment};
 use crate::cluster::records::Record;
 use crate::cluster::{Image, PartitionInfo, Refusal, Topic};
 use crate::config::Overrides;
@@ -14,12 +15,14 @@ use crate::config::Overrides;
 /// Kafka keeps its own metadata under this name, and tools treat it so.
 const RESERVED_NAME: &str = "__cluster_metadata";
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NewTopic {
     pub name: String,
     pub layout: Layout,
     pub overrides: Overrides,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Layout {
     Spread {
         partitions: i32,
@@ -29,6 +32,7 @@ pub enum Layout {
     Assigned(Vec<Vec<i32>>),
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NewPartitions {
     pub topic: String,
     /// With those that the topic has already.
@@ -37,7 +41,7 @@ pub struct NewPartitions {
     pub assignments: Option<Vec<Vec<i32>>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum TopicRef {
     Name(String),
     Id(Uuid),
@@ -126,7 +130,7 @@ impl Draft<'_> {
             let problem = format!("Topic '{name}' already has {present} partition(s), so {total} would add none.");
             return Err(Refusal::new(InvalidPartitions, problem));
         }
-        let (added, replication_factor) = (total - present, topic.partitions[0].replicas.len());
+        let (added, replication_factor) = (total - present, reassignment::replication_factor(&topic.partitions[0]));
         placement::check_room(&self.image, added)?;
         check_directory_name(&topic.name, total)?;
         let partitions = match request.assignments {
