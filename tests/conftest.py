@@ -2,7 +2,7 @@ import contextlib
 import itertools
 
 import pytest
-from harness import BINARY, Broker
+from harness import BINARY, Broker, Cluster
 
 
 def pytest_sessionstart():
@@ -31,6 +31,17 @@ def make_broker(tmp_path, cleanup):
 
     def make(settings=None, **options):
         return cleanup.enter_context(Broker(tmp_path / f"broker-{next(numbers)}", settings, **options))
+
+    return make
+
+
+@pytest.fixture
+def make_cluster(tmp_path, cleanup):
+    """Like `make_broker`, for a `Cluster`."""
+    numbers = itertools.count()
+
+    def make(settings=None, **options):
+        return cleanup.enter_context(Cluster(tmp_path / f"cluster-{next(numbers)}", settings, **options))
 
     return make
 

@@ -4,6 +4,7 @@ from kio.schema.errors import ErrorCode
 
 from .batches import Batch, Record, decode_batches, encode_batch, values_of
 from .broker import BINARY, Broker, run_cli, unused_port
+from .cluster import Cluster
 from .raw_client import EARLIEST, LATEST, MAX_TIMESTAMP, RawClient, Topic, unique_name
 from .waiting import wait_until
 
@@ -14,6 +15,7 @@ __all__ = [
     "MAX_TIMESTAMP",
     "Batch",
     "Broker",
+    "Cluster",
     "ErrorCode",
     "RawClient",
     "Record",

@@ -43,15 +43,15 @@ class Broker:
         home.mkdir(parents=True, exist_ok=True)
         self.home, self.wrapper, self.binary = home, wrapper, binary
         self.data_dir, self.log_file = home / "data", home / "stderr.log"
-        self.port, self.admin_port, controller_port = unused_port(), unused_port(), unused_port()
+        self.port, self.admin_port, self.controller_port = unused_port(), unused_port(), unused_port()
         self.address = f"127.0.0.1:{self.port}"
         self.process = None
         self.settings = {
             "node.id": 1,
             "process.roles": "broker,controller",
-            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://127.0.0.1:{controller_port}",
+            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://127.0.0.1:{self.controller_port}",
             "controller.listener.names": "CONTROLLER",
-            "controller.quorum.voters": f"1@127.0.0.1:{controller_port}",
+            "controller.quorum.voters": f"1@127.0.0.1:{self.controller_port}",
             "admin.listener": f"127.0.0.1:{self.admin_port}",
             "log.dirs": self.data_dir,
             "shard.count": 2,
@@ -68,6 +68,10 @@ class Broker:
         assert status is None, f"the broker died with status {status}:\n{self.log()[-4000:]}"
         assert "panicked" not in self.log(), self.log()[-4000:]
 
+    @property
+    def node_id(self):
+        return self.settings["node.id"]
+
     def spawn(self):
         assert self.process is None, "the broker is already running"
         config = self.home / "server.properties"
@@ -79,7 +83,7 @@ class Broker:
     def start(self):
         """Returns the broker once it lists itself in Metadata."""
         self.spawn()
-        wait_until(self._is_listed, "the broker to serve")
+        wait_until(lambda: self.port in [broker.port for broker in self._listed()], "the broker to serve")
         return self
 
     def start_and_fail(self):
@@ -105,6 +109,10 @@ class Broker:
     def connect(self, **options):
         return RawClient(self.port, **options)
 
+    def listed_brokers(self):
+        """The ids in its Metadata; none while it starts."""
+        return {broker.node_id for broker in self._listed()}
+
     def log(self):
         return self.log_file.read_text(errors="replace") if self.log_file.exists() else ""
 
@@ -129,9 +137,8 @@ class Broker:
         self.process = None
         return status
 
-    def _is_listed(self):
+    def _listed(self):
         assert self.process.poll() is None, f"the broker exited while starting:\n{self.log()[-4000:]}"
         with contextlib.suppress(ConnectionError), self.connect() as client:
-            listed = client.ask("metadata", 12, topics=[]).brokers
-            return self.port in [broker.port for broker in listed]
-        return False
+            return client.ask("metadata", 12, topics=[]).brokers
+        return ()

@@ -117,6 +117,27 @@ class RawClient(Connection):
         topics = [{"topic": topic.name, "partitions": [wanted]}]
         return self.ask("offset_for_leader_epoch", version, replica_id=-1, topics=topics).topics[0].partitions[0]
 
+    def elect_leader(self, topic, partition=0, unclean=False):
+        """The partition's error code."""
+        wanted = [{"topic": topic.name, "partitions": [partition]}]
+        response = self.ask("elect_leaders", 2, election_type=int(unclean), topic_partitions=wanted, timeout=TIMEOUT)
+        return response.replica_election_results[0].partition_result[0].error_code
+
+    def reassign(self, topic, replicas, partition=0, **fields):
+        """Starts a move, or with `None` cancels one. Returns the partition's error code."""
+        topics = [{"name": topic.name, "partitions": [{"partition_index": partition, "replicas": replicas}]}]
+        response = self.ask("alter_partition_reassignments", 1, topics=topics, timeout=TIMEOUT, **fields)
+        return response.responses[0].partitions[0].error_code
+
+    def reassignments(self):
+        """Those under way, by topic name and partition."""
+        topics = self.ask("list_partition_reassignments", 0, topics=None, timeout=TIMEOUT).topics
+        return {(topic.name, part.partition_index): part for topic in topics for part in topic.partitions}
+
+    def describe_quorum(self, version=2):
+        topics = [{"topic_name": "__cluster_metadata", "partitions": [{"partition_index": 0}]}]
+        return self.ask("describe_quorum", version, topics=topics).topics[0].partitions[0]
+
     def init_producer_id(self, version=5):
         def granted():
             response = self.ask("init_producer_id", version, transactional_id=None, transaction_timeout=TIMEOUT)
