@@ -15,6 +15,7 @@ mod partition;
 mod protocol;
 #[doc(hidden)]
 pub mod record;
+mod replication;
 mod runtime;
 mod server;
 mod storage;

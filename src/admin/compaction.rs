@@ -16,15 +16,17 @@ pub struct CompactionReport {
 }
 
 pub async fn status(node: &Node, name: &str) -> Result<Reply, Refusal> {
-    let partitions = node.compaction_status(&*topic(node, name).await?).await;
+    let topic = topic(node, name).await?;
+    let partitions = node.on_shard(0, async move |shard| shard.compaction_report(&topic).await).await;
     Ok(reply::json(&CompactionReport { partitions }))
 }
 
 pub async fn run(node: &Node, name: &str) -> Result<Reply, Refusal> {
-    let outcome = node.compact_now(&*topic(node, name).await?).await;
+    let topic = topic(node, name).await?;
+    let outcome = node.on_shard(0, async move |shard| shard.compact_everywhere(&topic).await).await;
     // If the topic was deleted meanwhile, that is the reason for any failure.
     let report = status(node, name).await?;
-    match outcome {
+    match outcome.map_err(Refusal::unavailable)? {
         Ok(()) => Ok(report),
         Err(error @ CompactionError::NotCompacted) => Err(Refusal::bad_request(error)),
         Err(error @ CompactionError::Disabled { .. }) => Err(Refusal::new(StatusCode::CONFLICT, error)),

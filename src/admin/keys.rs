@@ -15,13 +15,13 @@ pub const TIMESTAMP_HEADER: HeaderName = HeaderName::from_static("corelane-times
 pub async fn get(node: &Node, topic: &str, key: Bytes, query: &str) -> Result<Reply, Refusal> {
     let found = node.look_up(topic.into(), partition_in(query)?, key).await.map_err(|error| refusal(topic, error))?;
     let absent = |why: &str| Refusal::new(StatusCode::NOT_FOUND, format!("the key {why} {topic}"));
-    let Found { partition, record } = found.ok_or_else(|| absent("is not in"))?;
-    let value = record.value.ok_or_else(|| absent("was deleted from"))?;
-    let mut reply = reply::typed("application/octet-stream", value);
+    let Found { partition, offset, timestamp, value } = found.ok_or_else(|| absent("is not in"))?;
+    let value = value.ok_or_else(|| absent("was deleted from"))?;
+    let mut reply = reply::typed("application/octet-stream", value.into());
     reply.headers_mut().extend([
         (PARTITION_HEADER, partition.into()),
-        (OFFSET_HEADER, record.offset.into()),
-        (TIMESTAMP_HEADER, hyper::header::HeaderValue::from(record.timestamp)),
+        (OFFSET_HEADER, offset.into()),
+        (TIMESTAMP_HEADER, hyper::header::HeaderValue::from(timestamp)),
     ]);
     Ok(reply)
 }
@@ -39,7 +39,9 @@ fn refusal(topic: &str, error: LookupError) -> Refusal {
     match error {
         LookupError::NoTopic => Refusal::no_topic(topic),
         LookupError::NotCompacted | LookupError::NoPartition { .. } => Refusal::bad_request(error),
-        LookupError::Partition { cause: KeyError::Changed | KeyError::Closed, .. } => Refusal::unavailable(error),
+        LookupError::Partition { cause: KeyError::Changed | KeyError::Closed, .. }
+        | LookupError::Unavailable { .. }
+        | LookupError::Broker(_) => Refusal::unavailable(error),
         LookupError::Partition { .. } => Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error),
     }
 }

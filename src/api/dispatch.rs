@@ -8,10 +8,11 @@ use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 
 use super::handler::{Client, Context, describe, malformed};
-use super::{api_versions, routes};
+use super::{api_versions, peer, routes};
 use crate::broker::Shard;
 use crate::net::{Close, Reply, Service};
 use crate::protocol::decode_header;
+use crate::replication::HELLO_KEY;
 
 pub struct Dispatcher(Rc<Client>);
 
@@ -31,6 +32,9 @@ impl Service for Dispatcher {
             return Err(Close::Because(format!("it sent a request of {} bytes, too few for a header", frame.len())));
         };
         let (key, version) = (i16::from_be_bytes([k0, k1]), i16::from_be_bytes([v0, v1]));
+        if key == HELLO_KEY {
+            return Err(peer::greeted(&self.0, &frame));
+        }
         let correlation_id = i32::from_be_bytes([c0, c1, c2, c3]);
         let mut cx = Context { version, correlation_id, client_id: Default::default(), client: self.0.clone() };
         let route = routes().find(|route| route.key == key && route.versions.contains(&version));

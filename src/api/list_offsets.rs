@@ -41,7 +41,7 @@ impl Handler for ListOffsetsRequest {
             (name, asked.partition_index, (asked.current_leader_epoch, query.unwrap_or(None)))
         });
         let find = async |shard: Rc<Shard>, partition: Rc<Partition>, (epoch, query)| {
-            partition.check_epoch(epoch)?;
+            partition.check_leader(epoch)?;
             match query {
                 Some(query) => partition.find_offset(query, &shard.decoder).await,
                 None => Ok(None),
@@ -56,6 +56,10 @@ impl Handler for ListOffsetsRequest {
                     Ok(Some(found)) => (response.with_offset(found.offset).with_timestamp(found.timestamp))
                         .with_leader_epoch(if cx.version >= 4 { found.leader_epoch } else { -1 }),
                     Ok(None) => response,
+                    // Older clients do not know this code, and would not retry.
+                    Err(ResponseError::OffsetNotAvailable) if cx.version < 5 => {
+                        response.with_error_code(ResponseError::LeaderNotAvailable.code())
+                    }
                     Err(error) => response.with_error_code(error.code()),
                 }
             });

@@ -7,8 +7,10 @@ mod fetch;
 mod group;
 mod handler;
 mod init_producer_id;
+mod leaders;
 mod list_offsets;
 mod offset_for_leader_epoch;
+mod peer;
 mod produce;
 mod scatter;
 

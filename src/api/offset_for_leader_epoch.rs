@@ -18,7 +18,7 @@ impl Handler for OffsetForLeaderEpochRequest {
                 .map(|asked| (topic.topic.as_str(), asked.partition, (asked.current_leader_epoch, asked.leader_epoch)))
         });
         let find = async |_, partition: Rc<Partition>, (current, wanted)| {
-            partition.check_epoch(current).map(|()| partition.end_of_epoch(wanted))
+            partition.check_leader(current).map(|()| partition.end_of_epoch(wanted))
         };
         let mut answers = ask_partitions(cx, &cx.image(), questions, find).await.into_iter();
         let topics = self.topics.iter().map(|topic| {

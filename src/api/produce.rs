@@ -1,17 +1,19 @@
 //! Produce: batches are checked on the connection's shard, and appended on their owners.
 
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_request::TopicProduceData;
 use kafka_protocol::messages::produce_response::{
-    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+    BatchIndexAndErrorMessage, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
 use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
 use super::handler::{Context, Route, detached};
+use super::leaders::Leaders;
 use super::scatter::{Scatter, partition_of};
 use crate::broker::Shard;
 use crate::cluster::{Image, Topic};
@@ -48,6 +50,8 @@ struct Produce {
     /// How many more faulty records the response may list.
     listable: usize,
     now_ms: i64,
+    /// For the other replicas to have the batches.
+    deadline: Instant,
 }
 
 fn start(mut cx: Context, body: Bytes) -> Result<Reply, Close> {
@@ -71,6 +75,7 @@ fn start(mut cx: Context, body: Bytes) -> Result<Reply, Close> {
         work: INLINE_WORK,
         listable: LISTED_RECORDS,
         now_ms: now_ms(),
+        deadline: Instant::now() + Duration::from_millis(request.timeout_ms.max(0).unsigned_abs().into()),
     };
     shard.with_image(|image| request.topic_data.into_iter().for_each(|data| produce.check_topic(image, data, acks)));
     let acks = acks.unwrap_or(Acks::Leader);
@@ -173,9 +178,9 @@ impl Produce {
 
     /// Hands the batches over now, which is what keeps a connection's pipelined requests in order.
     fn append(self, acks: Acks) -> impl Future<Output = Result<Option<Response>, Close>> {
-        let Self { cx, mut response, valid, .. } = self;
+        let Self { cx, mut response, valid, deadline, .. } = self;
         let appending =
-            valid.send(cx.shard(), move |shard: Rc<Shard>, batches| shard.partitions.produce(batches, acks));
+            valid.send(cx.shard(), move |shard: Rc<Shard>, batches| shard.partitions.produce(batches, acks, deadline));
         async move {
             for (slots, results) in appending.await {
                 for (slot, result) in slots.into_iter().zip(results) {
@@ -183,6 +188,9 @@ impl Produce {
                 }
             }
             if acks != Acks::None {
+                if cx.version >= 10 {
+                    cx.shard().with_image(|image| name_leaders(&mut response, image, &cx));
+                }
                 return cx.encode(&response).map(Some);
             }
             // Closing is the only way to tell a producer that wants no answer.
@@ -197,6 +205,22 @@ impl Produce {
 
 fn entry(response: &mut ProduceResponse, (topic, partition): Slot) -> &mut PartitionProduceResponse {
     &mut response.responses[topic].partition_responses[partition]
+}
+
+fn name_leaders(response: &mut ProduceResponse, image: &Image, cx: &Context) {
+    let mut leaders = Leaders::default();
+    for topic in &mut response.responses {
+        for entry in topic.partition_responses.iter_mut().filter(|entry| entry.error_code != 0) {
+            let found = if cx.version >= 13 { image.topic_by_id(topic.topic_id) } else { image.topic(&topic.name) };
+            if let Some((id, epoch)) = leaders.hint(image, found, entry.index, entry.error_code) {
+                (entry.current_leader.leader_id, entry.current_leader.leader_epoch) = (id.into(), epoch);
+            }
+        }
+    }
+    response.node_endpoints.extend(leaders.endpoints(cx).map(|(broker, endpoint)| {
+        let found = NodeEndpoint::default().with_node_id(broker.id.into()).with_port(endpoint.port.into());
+        found.with_host(detached(&endpoint.host)).with_rack(broker.rack.as_deref().map(detached))
+    }));
 }
 
 fn fill(entry: &mut PartitionProduceResponse, result: Result<Appended, PartitionError>, version: i16) {

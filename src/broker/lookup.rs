@@ -1,24 +1,30 @@
 //! Finding a key's latest value among a topic's partitions.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::join_all;
 use futures::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
-use super::{Node, Shard};
+use super::questions::Ask;
+use super::{Node, Shard, Unreachable};
 use crate::cleaner::Cleaners;
 use crate::cleaner::keys::{KeyError, KeyIndexes, KeyLimits, Latest, SealJob, Workspace};
 use crate::cluster::Topic;
-use crate::partition::LogId;
-use crate::runtime::{self, Clock, Disk, Helper};
+use crate::partition::{LogId, NO_LEADER, PartitionError};
+use crate::runtime::{self, Clock, Disk, Helper, timeout};
 
 /// How many of its partitions a shard asks at a time.
 const CONCURRENT_PARTITIONS: usize = 16;
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 const PARTITIONS_BETWEEN_YIELDS: usize = 128;
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum LookupError {
     #[error("the topic does not exist")]
     NoTopic,
@@ -28,12 +34,28 @@ pub enum LookupError {
     NoPartition { partition: i32, last: i32 },
     #[error("partition {partition}: {cause}")]
     Partition { partition: i32, cause: KeyError },
+    #[error("partition {partition} {why}; try again")]
+    Unavailable { partition: i32, why: String },
+    #[error(transparent)]
+    Broker(#[from] Unreachable),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Found {
     pub partition: i32,
-    pub record: Latest,
+    pub offset: i64,
+    pub timestamp: i64,
+    /// `None` for a tombstone.
+    pub value: Option<Vec<u8>>,
+}
+
+/// Asks a broker about partitions that it leads.
+#[derive(Serialize, Deserialize)]
+pub struct LookUp {
+    topic: Uuid,
+    name: Arc<str>,
+    partitions: Vec<i32>,
+    key: Vec<u8>,
 }
 
 type Outcome = Result<Option<Found>, LookupError>;
@@ -59,7 +81,7 @@ impl Node {
         // This shard has work to do anyway, and is the only one if a single partition is asked.
         let first = self.owner(&topic, partition.unwrap_or(0));
         self.on_shard(first, async move |shard| {
-            let outcome = shard.ask_owners(&*shard.compacted_topic(&topic)?, partition, key).await;
+            let outcome = shard.ask_leaders(&*shard.compacted_topic(&topic)?, partition, key).await;
             // The topic may have changed meanwhile, which is then the reason for any failure.
             shard.compacted_topic(&topic).and(outcome)
         })
@@ -73,7 +95,7 @@ impl Shard {
         if topic.config.compact { Ok(topic) } else { Err(LookupError::NotCompacted) }
     }
 
-    async fn ask_owners(&self, topic: &Topic, only: Option<i32>, key: Bytes) -> Outcome {
+    async fn ask_leaders(self: &Rc<Self>, topic: &Topic, only: Option<i32>, key: Bytes) -> Outcome {
         let last = topic.partitions.len() as i32 - 1;
         let partitions = match only {
             Some(partition) if !(0..=last).contains(&partition) => {
@@ -82,33 +104,58 @@ impl Shard {
             Some(partition) => partition..=partition,
             None => 0..=last,
         };
-        let mut shares = vec![Vec::new(); self.node.mailboxes.len()];
+        let mut shares = BTreeMap::<i32, Vec<i32>>::new();
         for partition in partitions {
-            shares[self.node.owner(&topic.name, partition)].push(LogId { topic: topic.id, partition });
+            match topic.partitions[partition as usize].leader {
+                NO_LEADER => return Err(LookupError::Unavailable { partition, why: "has no leader".into() }),
+                leader => shares.entry(leader).or_default().push(partition),
+            }
+        }
+        let asked = shares.into_iter().map(|(leader, partitions)| {
+            self.ask_peer(leader, LookUp { topic: topic.id, name: topic.name.clone(), partitions, key: key.to_vec() })
+        });
+        join_all(asked).await.into_iter().try_fold(None, |newest, answer| newer(Ok(newest), answer?))
+    }
+
+    async fn ask_partition(&self, id: LogId, key: &[u8]) -> Outcome {
+        let unavailable = |why: &str| LookupError::Unavailable { partition: id.partition, why: why.into() };
+        let partition = self.partitions.get(id).ok().filter(|partition| partition.is_leader());
+        let partition = partition.ok_or_else(|| unavailable("is changing its leader"))?;
+        let (weak, epoch) = (Rc::downgrade(&partition), partition.leader_epoch());
+        let failed = |cause| LookupError::Partition { partition: id.partition, cause };
+        // A record with `acks=1` is acknowledged once it is written, so the search goes beyond the high watermark.
+        // Only an answer from there has to wait until it is committed.
+        let written = move || weak.upgrade().filter(|it| it.config().compact).map(|it| it.log().written().offset);
+        let latest = self.keys.latest(partition.log(), written, key).await.map_err(failed)?;
+        partition.check_leader(epoch).map_err(|_| unavailable("is changing its leader"))?;
+        let Some(Latest { offset, timestamp, value }) = latest else { return Ok(None) };
+        if offset >= partition.high_watermark() {
+            match timeout(COMMIT_TIMEOUT, partition.committed_below(offset + 1)).await {
+                Some(Ok(())) => {}
+                Some(Err(PartitionError::Storage(error))) => return Err(failed(KeyError::Failed(error.to_string()))),
+                _ => return Err(unavailable("has a record for the key that is not committed yet")),
+            }
+        }
+        Ok(Some(Found { partition: id.partition, offset, timestamp, value: value.map(Vec::from) }))
+    }
+}
+
+impl Ask for LookUp {
+    type Answer = Outcome;
+
+    async fn answer(self, here: Rc<Shard>) -> Outcome {
+        let (mut shares, key) = (vec![Vec::new(); here.node.mailboxes.len()], Bytes::from(self.key));
+        for partition in self.partitions {
+            shares[here.node.owner(&self.name, partition)].push(LogId { topic: self.topic, partition });
         }
         let asked = shares.into_iter().enumerate().filter(|(_, ids)| !ids.is_empty()).map(|(owner, ids)| {
             let key = key.clone();
-            self.node.on_shard(owner, async move |shard| {
+            here.node.on_shard(owner, async move |shard| {
                 let outcomes = stream::iter(ids).enumerate().then(pace).map(|id| shard.ask_partition(id, &key));
                 outcomes.buffer_unordered(CONCURRENT_PARTITIONS).fold(Ok(None), async |a, b| newer(a, b)).await
             })
         });
         join_all(asked).await.into_iter().fold(Ok(None), newer)
-    }
-
-    async fn ask_partition(&self, id: LogId, key: &[u8]) -> Outcome {
-        // It is being made, or has just been deleted.
-        let Ok(partition) = self.partitions.get(id) else { return Ok(None) };
-        let weak = Rc::downgrade(&partition);
-        let (log, failed) = (partition.log(), |cause| LookupError::Partition { partition: id.partition, cause });
-        // A record with `acks=1` is acknowledged once it is written, so the search goes beyond the high watermark.
-        // Only an answer from there has to wait until it is committed.
-        let written = move || weak.upgrade().filter(|it| it.config().compact).map(|it| it.log().written().offset);
-        let Some(record) = self.keys.latest(log, written, key).await.map_err(failed)? else { return Ok(None) };
-        if record.offset >= partition.high_watermark() {
-            log.store().synced(log.ticket()).await.map_err(|error| failed(KeyError::Failed(error.to_string())))?;
-        }
-        Ok(Some(Found { partition: id.partition, record }))
     }
 }
 
@@ -122,5 +169,5 @@ async fn pace((nth, id): (usize, LogId)) -> LogId {
 
 /// A partition that fails may hold the newest record, so its failure is everyone's.
 fn newer(one: Outcome, other: Outcome) -> Outcome {
-    Ok(one?.into_iter().chain(other?).max_by_key(|found| (found.record.timestamp, found.partition)))
+    Ok(one?.into_iter().chain(other?).max_by_key(|found| (found.timestamp, found.partition)))
 }

@@ -1,19 +1,28 @@
 //! A data shard's view of the broker: its own partitions and groups, the metadata, and the way to the other shards.
 
+mod assign;
 mod cleaning;
 mod lookup;
+mod peers;
+mod questions;
 
 use std::cell::{OnceCell, RefCell};
+use std::net::TcpStream;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use futures::future::join_all;
+use rustc_hash::FxHashSet;
+
 pub use self::lookup::{Found, LookupError, start_key_indexes};
+pub use self::peers::Unreachable;
 use crate::cleaner::Cleaners;
 use crate::cleaner::keys::KeyIndexes;
-use crate::cluster::{ControllerHandle, Image, Topic};
+use crate::cluster::{ControllerHandle, Image};
 use crate::config::BrokerConfig;
 use crate::group::GroupService;
-use crate::partition::{Assignment, LogId, Partitions};
+use crate::partition::{LogId, Partitions};
+use crate::replication::{Channel, Hello, Purpose, Replication};
 use crate::runtime::{Budget, Helper, Mailbox};
 use crate::storage::{StorageError, owner_shard};
 
@@ -52,7 +61,7 @@ impl Node {
         T: Send + 'static,
         F: Future<Output = T> + 'static,
     {
-        futures::future::join_all((0..self.mailboxes.len()).map(|shard| self.on_shard(shard, task.clone()))).await
+        join_all((0..self.mailboxes.len()).map(|shard| self.on_shard(shard, task.clone()))).await
     }
 }
 
@@ -70,6 +79,10 @@ pub struct Shard {
     pub fetch_sessions: Rc<Budget>,
     pub session_memory: Rc<Budget>,
     claims: cleaning::Claims,
+    replication: Rc<Replication>,
+    peers: peers::Peers,
+    /// Replicas whose log could not be made yet.
+    unmade: RefCell<FxHashSet<LogId>>,
     image: RefCell<Arc<Image>>,
 }
 
@@ -88,6 +101,14 @@ impl Shard {
             index,
             groups: GroupService::new(node.config.clone(), partitions.clone()),
             fetch_sessions: Budget::new(node.config.fetch_session_slots.div_ceil(node.mailboxes.len())),
+            replication: Replication::start(
+                node.config.clone(),
+                node.controller.clone(),
+                partitions.clone(),
+                image.clone(),
+            ),
+            peers: peers::Peers::default(),
+            unmade: RefCell::default(),
             node,
             partitions,
             keys,
@@ -97,7 +118,7 @@ impl Shard {
             claims: cleaning::Claims::default(),
             image: RefCell::new(image.clone()),
         });
-        image.topics().try_for_each(|topic| shard.assign(topic))?;
+        image.topics().for_each(|topic| shard.assign_topic(&image, topic));
         shard.partitions.delete_unclaimed();
         CURRENT.with(|current| current.set(shard.clone()).ok());
         shard.groups.image_changed(&image);
@@ -117,37 +138,18 @@ impl Shard {
         look(&self.image.borrow())
     }
 
-    pub fn apply_image(&self, image: Arc<Image>) {
-        let old = self.image.replace(image.clone());
-        for topic in old.topics().filter(|topic| image.topic_by_id(topic.id).is_none()) {
-            self.own_partitions(topic).for_each(|id| self.partitions.delete(id));
+    /// Serves a broker that has said `hello`, until the connection ends.
+    pub async fn serve_peer(self: Rc<Self>, stream: TcpStream, hello: Hello) {
+        let Ok(channel) = Channel::new(stream) else { return };
+        match hello.purpose {
+            Purpose::Follow { .. } => self.replication.lead(channel, hello).await,
+            Purpose::Ask => drop(self.answer_peer(channel).await),
         }
-        for topic in image.topics() {
-            if old.topic_by_id(topic.id).is_none_or(|before| !Arc::ptr_eq(before, topic))
-                && let Err(error) = self.assign(topic)
-            {
-                tracing::error!("cannot make the partitions of {}: {error}", topic.name);
-            }
-        }
-        self.claims.drop_unwanted(&self.partitions);
-        self.groups.image_changed(&image);
     }
 
-    fn own_partitions(&self, topic: &Topic) -> impl Iterator<Item = LogId> {
-        (0..topic.partitions.len() as i32)
-            .filter(|&partition| self.node.owner(&topic.name, partition) == self.index)
-            .map(|partition| LogId { topic: topic.id, partition })
-    }
-
-    fn assign(&self, topic: &Topic) -> Result<(), StorageError> {
-        self.own_partitions(topic).try_for_each(|id| {
-            let leader_epoch = topic.partitions[id.partition as usize].leader_epoch;
-            self.partitions.assign(Assignment {
-                id,
-                topic: topic.name.clone(),
-                leader_epoch,
-                config: topic.config.clone(),
-            })
-        })
+    /// Refuses further writes, and leaves nothing for the next start to replay.
+    pub async fn close(&self) -> Result<(), StorageError> {
+        self.partitions.all().iter().for_each(|partition| partition.store_high_watermark());
+        join_all(self.partitions.stores().iter().map(|store| store.close())).await.into_iter().collect()
     }
 }

@@ -24,6 +24,8 @@ pub struct Situation<'a> {
     pub config: &'a TopicConfig,
     /// The lowest offset that a consumer group has committed; `i64::MAX` without one.
     pub lowest_committed: i64,
+    /// Every replica has compacted below this.
+    pub replicas_clean_below: i64,
     pub now_ms: i64,
 }
 
@@ -53,7 +55,16 @@ pub struct Assessment {
 impl<'a> Situation<'a> {
     pub fn of(log: &Log, high_watermark: i64, config: &'a TopicConfig, lowest_committed: i64, now_ms: i64) -> Self {
         let (segments, log_start, cleaning) = (log.segments(), log.start(), log.cleaning());
-        Self { segments, log_start, cleaning, high_watermark, config, lowest_committed, now_ms }
+        Self {
+            segments,
+            log_start,
+            cleaning,
+            high_watermark,
+            config,
+            lowest_committed,
+            replicas_clean_below: i64::MAX,
+            now_ms,
+        }
     }
 
     pub fn assess(&self) -> Assessment {
@@ -145,9 +156,12 @@ impl<'a> Situation<'a> {
             let older = self.cleaning.tombstones.iter().take_while(|span| self.has_passed(span.compacted_ms.1, age_ms));
             older.last().map_or(0, |span| span.offsets.end)
         };
-        let &TopicConfig { delete_retention_ms, delete_retention_lag_max_ms, .. } = self.config;
-        let overdue = end_of_older_than(delete_retention_ms.saturating_add(delete_retention_lag_max_ms));
-        end_of_older_than(delete_retention_ms).min(self.lowest_committed).max(overdue)
+        let retention_ms = self.config.delete_retention_ms;
+        let waiting_for = |offset: i64, longest_ms| {
+            end_of_older_than(retention_ms).min(offset).max(end_of_older_than(retention_ms.saturating_add(longest_ms)))
+        };
+        let for_groups = waiting_for(self.lowest_committed, self.config.delete_retention_lag_max_ms);
+        for_groups.min(waiting_for(self.replicas_clean_below, self.config.delete_retention_replica_wait_ms))
     }
 
     pub(super) fn has_passed(&self, since_ms: i64, duration_ms: i64) -> bool {

@@ -53,7 +53,7 @@ impl Situation<'_> {
                 info.base
             )
         } else {
-            "a segment that has just rolled is still being written out".into()
+            "a segment that has just rolled is still being written out or replicated".into()
         })
     }
 
@@ -65,8 +65,15 @@ impl Situation<'_> {
         }
         let span = self.cleaning.tombstones.first().filter(|span| span.offsets.start >= self.expire_below())?;
         let expiry_ms = span.compacted_ms.1.saturating_add(retention_ms);
+        let wait_ms = self.config.delete_retention_replica_wait_ms;
+        let last_wait_ms = expiry_ms.saturating_add(wait_ms);
         Some(if expiry_ms > self.now_ms {
             format!("the oldest tombstones go {} (delete.retention.ms={retention_ms})", self.when(expiry_ms))
+        } else if self.replicas_clean_below <= span.offsets.start && last_wait_ms > self.now_ms {
+            let when = self.when(last_wait_ms);
+            format!(
+                "tombstones wait until every replica has compacted them, and go {when} at the latest (delete.retention.replica.wait.ms={wait_ms})"
+            )
         } else {
             let awaited = match self.lowest_committed {
                 OFFSETS_UNKNOWN => "the consumer groups' offsets to load".into(),

@@ -22,6 +22,13 @@ pub struct CompactionStatus {
     pub reason: String,
 }
 
+impl CompactionStatus {
+    pub fn unknown(partition: i32, reason: String) -> Self {
+        let (dirty_ratio, clean_bytes, dirty_bytes, uncleanable_bytes, last_cleaned_ms, running) = Default::default();
+        Self { partition, dirty_ratio, clean_bytes, dirty_bytes, uncleanable_bytes, last_cleaned_ms, running, reason }
+    }
+}
+
 /// Bytes read. The total is an estimate, which is corrected as the keys become known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
@@ -29,12 +36,12 @@ pub struct Progress {
     pub bytes_total: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum CompactionError {
     #[error("the topic is not compacted: its cleanup.policy does not include compact")]
     NotCompacted,
     #[error("the cleaner is turned off by {setting}")]
-    Disabled { setting: &'static str },
+    Disabled { setting: String },
     #[error(
         "compacting partition {partition} was interrupted: its cleanup.policy changed, its records were deleted, or \
          the broker is stopping"

@@ -144,6 +144,8 @@ impl<O: Owner> Pass<'_, O> {
         let expire_below = task.expire_below.min(from);
         let rules = Rules { latest, log_start: source.log_start, mapped_below: below, expire_below, pinned };
 
+        self.raise_horizon(expire_below).await?;
+
         let mut segments = Vec::new();
         for (input, &tally) in source.inputs.iter().zip(&tallies).take_while(|(input, _)| input.info.base < below) {
             segments.push(self.foresee(input, tally, from..below, &rules).await?);
@@ -219,6 +221,15 @@ impl<O: Owner> Pass<'_, O> {
         let (count, output) = (generations.len(), writer.finish().await?);
         let swapped = self.with_same_log(async move |log| log.replace(&generations, output).await).await?;
         if swapped { Ok(count) } else { Err(StorageError::Closed) }
+    }
+
+    /// Before any tombstone goes, so that a replica which has missed it can tell.
+    async fn raise_horizon(&self, expire_below: i64) -> Result<(), StorageError> {
+        let Some(last) = self.source.cleaning.tombstones.iter().rfind(|span| span.offsets.start < expire_below) else {
+            return Ok(());
+        };
+        let horizon = last.offsets.end.min(expire_below);
+        self.with_same_log(async move |log| log.set_horizon(horizon.max(log.horizon()))).await
     }
 
     async fn remember(&self, cleaning: Cleaning) -> Result<(), StorageError> {

@@ -22,6 +22,8 @@ const QUEUE_LENGTH: usize = 4096;
 /// Small records can touch every topic, so the log's size alone does not tell what a start costs.
 const SLOW_REPLAY: Duration = Duration::from_millis(20);
 
+pub(super) static INCARNATION: std::sync::LazyLock<u64> = std::sync::LazyLock::new(|| fastrand::u64(..));
+
 pub type Listener = Box<dyn Fn(Arc<Image>) + Send>;
 
 pub(super) enum Command {
@@ -154,7 +156,7 @@ fn this_broker(config: &BrokerConfig) -> Broker {
         id: config.node_id,
         rack: config.rack.clone(),
         endpoints: endpoints.collect(),
-        incarnation: crate::partition::Incarnation(fastrand::u64(..)),
+        incarnation: crate::partition::Incarnation(*INCARNATION),
         shards: 1,
         directories: Default::default(),
         boot_id: String::new(),

@@ -64,6 +64,12 @@ impl ControllerHandle {
             .await
     }
 
+    pub fn incarnation(&self) -> crate::partition::Incarnation {
+        crate::partition::Incarnation(*super::controller::INCARNATION)
+    }
+
+    pub fn change_isrs(&self, _changes: Vec<crate::partition::IsrChange>) {}
+
     /// An id that this cluster has never handed out.
     pub async fn allocate_producer_id(&self) -> Result<i64, Refusal> {
         self.ask(Controller::next_producer_id).await

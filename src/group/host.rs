@@ -30,6 +30,7 @@ type Basis = Option<Appended>;
 
 pub struct Host {
     partition: Rc<Partition>,
+    leader_epoch: i32,
     config: Arc<BrokerConfig>,
     image: RefCell<Arc<Image>>,
     started: Instant,
@@ -57,6 +58,7 @@ struct Running {
 impl Host {
     pub(super) fn start(partition: Rc<Partition>, config: Arc<BrokerConfig>, image: Arc<Image>) -> Rc<Self> {
         let host = Rc::new(Self {
+            leader_epoch: partition.leader_epoch(),
             partition,
             config,
             image: RefCell::new(image),
@@ -79,8 +81,13 @@ impl Host {
         self.wake.notify();
     }
 
-    pub(super) fn topic_id(&self) -> Uuid {
-        self.partition.log().id.topic
+    /// In any later epoch the log may hold another coordinator's records, and is loaded afresh.
+    pub(super) fn still_leads(&self) -> bool {
+        self.partition.check_leader(self.leader_epoch).is_ok()
+    }
+
+    pub(super) fn number(&self) -> i32 {
+        self.partition.log().id.partition
     }
 
     pub(super) fn set_image(&self, image: Arc<Image>) {
@@ -108,11 +115,12 @@ impl Host {
     }
 
     /// Commits come often and are sure to write, so they wait for room in the journal as producers do. Refusing them
-    /// here also spares the coordinator a reload for each while the disk is full.
+    /// here also spares the coordinator a reload for each while the disk is full or too few replicas are in sync.
     pub async fn room(&self) -> Result<(), ResponseError> {
         let store = self.partition.log().store();
         match timeout(self.config.groups.offsets_commit_timeout, store.room()).await {
-            Some(()) if store.check_writable().is_ok() => Ok(()),
+            Some(()) if !self.still_leads() => Err(ResponseError::NotCoordinator),
+            Some(()) if store.check_writable().is_ok() && self.partition.check_append(Acks::All).is_ok() => Ok(()),
             _ => Err(ResponseError::CoordinatorNotAvailable),
         }
     }
@@ -123,6 +131,7 @@ impl Host {
         match timeout(self.config.groups.offsets_commit_timeout, self.partition.acknowledged(appended, Acks::All)).await
         {
             Some(Ok(())) => Ok(()),
+            Some(Err(PartitionError::NotLeader)) => Err(ResponseError::NotCoordinator),
             Some(Err(_)) | None => Err(ResponseError::CoordinatorNotAvailable),
         }
     }
@@ -169,7 +178,7 @@ impl Host {
         for record in records {
             batch.push(unix_ms, Some(&record.key), record.value.as_deref(), &[]);
         }
-        self.partition.append(&ValidBatch::trusted(batch.finish()), unix_ms)
+        self.partition.append(&ValidBatch::trusted(batch.finish()), Acks::All, unix_ms)
     }
 
     async fn serve(self: Rc<Self>) {
@@ -194,8 +203,7 @@ impl Host {
         let (partition, began) = (self.partition.clone(), Instant::now());
         let loaded = in_background(async move {
             // What an earlier coordinator appended may still be on its way to the high watermark.
-            let log = partition.log();
-            log.store().synced(log.ticket()).await.map_err(PartitionError::from)?;
+            partition.committed_below(partition.log().end()).await?;
             replay(&partition).await
         });
         let loaded: Result<Loader, LoadError> = loaded.await;
@@ -255,7 +263,7 @@ impl Host {
     }
 
     fn name(&self) -> String {
-        format!("{}-{}", self.partition.log().topic, self.partition.log().id.partition)
+        self.partition.log().to_string()
     }
 }
 

@@ -4,13 +4,15 @@ use super::GroupService;
 use super::coordinator::Groups;
 
 impl GroupService {
-    /// The lowest offset that this shard's groups have committed, or `i64::MAX`. `None` while some are not loaded.
-    pub async fn lowest_committed(&self, topic: &str, partition: i32) -> Option<i64> {
-        let mut lowest = i64::MAX;
+    /// For each coordinator that has loaded, its number and the lowest offset that its groups have committed, or
+    /// `i64::MAX`.
+    pub async fn lowest_committed(&self, topic: &str, partition: i32) -> Vec<(i32, i64)> {
+        let mut all = Vec::new();
         for host in self.hosts() {
-            lowest = lowest.min(host.ask(|groups| groups.lowest_committed(topic, partition)).await.ok()?);
+            let lowest = host.ask(|groups| groups.lowest_committed(topic, partition)).await;
+            all.extend(lowest.map(|lowest| (host.number(), lowest)));
         }
-        Some(lowest)
+        all
     }
 }
 

@@ -1,4 +1,4 @@
-//! The coordinators of one shard: one for each partition of `__consumer_offsets` that it owns.
+//! The coordinators of one shard: one for each partition of `__consumer_offsets` that it leads.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -29,13 +29,15 @@ impl GroupService {
     pub fn image_changed(&self, image: &Arc<Image>) {
         let mut hosts = self.hosts.borrow_mut();
         let topic = image.topic(OFFSETS_TOPIC);
-        if hosts.values().any(|host| topic.is_none_or(|topic| topic.id != host.topic_id())) {
-            std::mem::take(&mut *hosts).values().for_each(|host| host.stop());
+        for (_, host) in hosts.extract_if(.., |_, host| !host.still_leads()) {
+            host.stop();
         }
         hosts.values().for_each(|host| host.set_image(image.clone()));
         let Some(topic) = topic else { return };
         for number in (0..).take(topic.partitions.len()) {
-            if let Ok(partition) = self.partitions.get(LogId { topic: topic.id, partition: number }) {
+            if let Ok(partition) = self.partitions.get(LogId { topic: topic.id, partition: number })
+                && partition.is_leader()
+            {
                 hosts.entry(number).or_insert_with(|| Host::start(partition, self.config.clone(), image.clone()));
             }
         }

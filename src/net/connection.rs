@@ -46,11 +46,15 @@ pub async fn serve(
     memory: FrameMemory,
     limits: ConnectionLimits,
 ) {
-    let close = match Socket::new(stream) {
-        Ok(socket) => Connection::new(socket).run(&service, &memory, limits).await,
-        Err(error) => error.into(),
+    let served = async {
+        let connection = Connection::new(Socket::new(stream)?);
+        match connection.run(&service, &memory, limits).await {
+            Close::HandOver(take) => take(connection.socket.release()?),
+            close => return Err(close),
+        }
+        Ok(())
     };
-    if let Close::Because(reason) = close {
+    if let Err(Close::Because(reason)) = served.await {
         tracing::warn!("closed the connection from {peer}: {reason}");
     }
 }

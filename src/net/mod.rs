@@ -6,6 +6,7 @@ mod listener;
 mod memory;
 mod output;
 
+use std::net::TcpStream;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -22,11 +23,12 @@ pub const SMALL_FRAME: usize = 64 << 10;
 const STALL: Duration = Duration::from_secs(30);
 
 /// Why a connection ends.
-#[derive(Debug)]
 pub enum Close {
     /// The peer left, which is not worth a line in the log.
     Quietly,
     Because(String),
+    /// It goes on under another protocol. The peer sends nothing more until it hears from the new owner.
+    HandOver(Box<dyn FnOnce(TcpStream)>),
 }
 
 impl From<std::io::Error> for Close {

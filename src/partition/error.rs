@@ -4,8 +4,18 @@ use crate::storage::{ReadError, SequenceError, StorageError};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PartitionError {
-    #[error("the partition does not exist")]
-    Unknown,
+    #[error("this broker does not lead the partition")]
+    NotLeader,
+    #[error("there are fewer in-sync replicas than min.insync.replicas")]
+    NotEnoughReplicas,
+    #[error("the batch was stored, but there are now fewer in-sync replicas than min.insync.replicas")]
+    NotEnoughReplicasAfterAppend,
+    #[error("the in-sync replicas did not answer within the request's timeout")]
+    TimedOut,
+    #[error("an earlier batch of this producer may have been refused just now; send them again in order")]
+    Overtaking,
+    #[error("the new leader does not know the high watermark yet")]
+    OffsetNotAvailable,
     #[error("the leader epoch is older than the partition's")]
     FencedEpoch,
     #[error("the leader epoch is newer than the partition's")]
@@ -23,7 +33,11 @@ pub enum PartitionError {
 impl PartitionError {
     pub fn code(&self) -> ResponseError {
         match self {
-            Self::Unknown => ResponseError::UnknownTopicOrPartition,
+            Self::NotLeader | Self::Overtaking => ResponseError::NotLeaderOrFollower,
+            Self::NotEnoughReplicas => ResponseError::NotEnoughReplicas,
+            Self::NotEnoughReplicasAfterAppend => ResponseError::NotEnoughReplicasAfterAppend,
+            Self::TimedOut => ResponseError::RequestTimedOut,
+            Self::OffsetNotAvailable => ResponseError::OffsetNotAvailable,
             Self::FencedEpoch => ResponseError::FencedLeaderEpoch,
             Self::UnknownEpoch => ResponseError::UnknownLeaderEpoch,
             Self::OutOfRange => ResponseError::OffsetOutOfRange,

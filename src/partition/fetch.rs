@@ -15,6 +15,17 @@ pub struct PartitionFetch {
     /// Negative if the client does not say.
     pub leader_epoch: i32,
     pub last_fetched_epoch: i32,
+    pub source: Source,
+}
+
+/// Which replica a consumer is to read from (KIP-392).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Leader,
+    /// This one, if it is in sync.
+    Here,
+    /// That follower, if it has the offset.
+    Nearer(i32),
 }
 
 #[derive(Clone, Debug)]
@@ -32,6 +43,14 @@ pub struct Fetched {
     pub records: Records,
     /// The last epoch that the reader's log shares with ours, and its end, if the reader has gone beyond that.
     pub diverging: Option<(i32, i64)>,
+    pub read_replica: Option<i32>,
+}
+
+impl Fetched {
+    /// Whether the reader is to act on this in place of reading.
+    pub fn redirects(&self) -> bool {
+        self.diverging.is_some() || self.read_replica.is_some()
+    }
 }
 
 /// What a request may still read.
@@ -92,6 +111,16 @@ impl Partitions {
 impl Partition {
     fn begin_fetch(&self, fetch: &PartitionFetch) -> Result<Fetched, PartitionError> {
         self.check_epoch(fetch.leader_epoch)?;
+        let is_in_log = (self.log().start()..=self.log().end()).contains(&fetch.offset);
+        // Only the leader can tell that an offset is out of range, so the reader is sent back there.
+        let serves = fetch.source == Source::Here && is_in_log && self.replica().is_readable_follower();
+        if !serves {
+            self.check_leader(fetch.leader_epoch)?;
+        }
+        let read_replica = match fetch.source {
+            Source::Nearer(broker) if is_in_log && self.replica().follower_serves(broker, fetch.offset) => Some(broker),
+            _ => None,
+        };
         let mut diverging = None;
         if fetch.last_fetched_epoch >= 0 {
             let (epoch, end) = self.end_of_epoch(fetch.last_fetched_epoch).ok_or(PartitionError::OutOfRange)?;
@@ -105,6 +134,7 @@ impl Partition {
             log_start: self.log().start(),
             records: Records::default(),
             diverging,
+            read_replica,
         })
     }
 
@@ -115,7 +145,7 @@ impl Partition {
         allowance: &mut Allowance,
     ) -> Result<Option<Fetched>, PartitionError> {
         let mut fetched = self.begin_fetch(fetch)?;
-        if fetched.diverging.is_none() {
+        if !fetched.redirects() {
             let limits = allowance.limits(fetch, fetched.high_watermark);
             let Some(records) = self.log().read_from_memory(fetch.offset, limits) else { return Ok(None) };
             fetched.records = records?;
@@ -126,7 +156,7 @@ impl Partition {
 
     async fn fetch(&self, fetch: &PartitionFetch, allowance: &mut Allowance) -> Result<Fetched, PartitionError> {
         let mut fetched = self.begin_fetch(fetch)?;
-        if fetched.diverging.is_none() {
+        if !fetched.redirects() {
             fetched.records = self.read(fetch.offset, allowance.limits(fetch, fetched.high_watermark)).await?;
             allowance.spend(&fetched.records);
         }

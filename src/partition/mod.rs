@@ -1,17 +1,23 @@
-//! What a partition's leader does with its log: offsets, epochs, the high watermark, and who is answered when.
+//! What a replica does with its log: offsets, epochs, the high watermark, the ISR, and who is answered when.
 
+mod agenda;
+mod append;
+mod copy;
 mod error;
 mod fetch;
-mod leader;
+mod local;
 mod offsets;
 mod placement;
 mod produce;
+pub mod replica;
 mod retention;
 mod table;
 
+pub use agenda::Agenda;
+pub use append::{Acks, Appended};
 pub use error::PartitionError;
-pub use fetch::{FetchLimits, Fetched, PartitionFetch};
-pub use leader::{Acks, Appended, Assignment, Partition};
+pub use fetch::{FetchLimits, Fetched, PartitionFetch, Source};
+pub use local::{Assignment, Partition};
 pub use offsets::OffsetQuery;
 pub use placement::{Incarnation, IsrChange, NO_LEADER, PartitionInfo, Wish};
 pub use produce::PartitionProduce;

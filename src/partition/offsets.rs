@@ -32,12 +32,19 @@ impl Partition {
     ) -> Result<Option<FoundOffset>, PartitionError> {
         let untimed = |offset, leader_epoch| Ok(Some(FoundOffset { offset, timestamp: NO_TIMESTAMP, leader_epoch }));
         let start = self.log().start();
-        match query {
+        let knows_end = self.replica().knows_high_watermark();
+        let found = match query {
             OffsetQuery::Earliest => untimed(start, self.log().epoch_at(start).unwrap_or(self.leader_epoch())),
             OffsetQuery::Latest => untimed(self.high_watermark(), self.leader_epoch()),
             OffsetQuery::Since(timestamp) => self.first_since(timestamp, decoder).await,
             OffsetQuery::MaxTimestamp => self.with_max_timestamp(decoder).await,
-        }
+        }?;
+        let is_final = match query {
+            OffsetQuery::Earliest => true,
+            OffsetQuery::Since(_) => found.is_some(),
+            OffsetQuery::Latest | OffsetQuery::MaxTimestamp => false,
+        };
+        if is_final || knows_end { Ok(found) } else { Err(PartitionError::OffsetNotAvailable) }
     }
 
     async fn with_max_timestamp(&self, decoder: &Helper) -> Result<Option<FoundOffset>, PartitionError> {

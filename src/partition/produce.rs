@@ -1,6 +1,7 @@
 //! One shard's part of a Produce request.
 
 use std::rc::Rc;
+use std::time::Instant;
 
 use futures::channel::oneshot;
 use futures::future::Either;
@@ -29,6 +30,7 @@ impl Partitions {
         self: &Rc<Self>,
         batches: Vec<PartitionProduce>,
         acks: Acks,
+        deadline: Instant,
     ) -> impl Future<Output = Vec<Result<Appended, PartitionError>>> + use<> {
         let count = batches.len();
         let has_room = self.waiting.borrow().is_empty() && self.stores().iter().all(|store| store.has_room());
@@ -45,7 +47,9 @@ impl Partitions {
             let mut results = Vec::with_capacity(count);
             for outcome in outcomes {
                 results.push(match outcome {
-                    Ok((partition, appended)) => partition.acknowledged(appended, acks).await.map(|()| appended),
+                    Ok((partition, appended)) => {
+                        partition.acknowledged_by(appended, acks, Some(deadline)).await.map(|()| appended)
+                    }
                     Err(error) => Err(error),
                 });
             }
@@ -57,7 +61,7 @@ impl Partitions {
         let now_ms = now_ms();
         let append = |PartitionProduce { id, batch }| {
             let partition = self.get(id)?;
-            let appended = partition.append(&batch, now_ms)?;
+            let appended = partition.append(&batch, acks, now_ms)?;
             if acks == Acks::Leader {
                 partition.log().store().expect_written(partition.log().ticket());
             }

@@ -1,14 +1,18 @@
 //! The partitions of one shard.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use futures::{StreamExt, stream};
 use rustc_hash::FxHashMap;
 
 use super::produce::Waiting;
-use super::{Assignment, Partition, PartitionError};
+use super::replica::FetchNumber;
+use super::{Agenda, Assignment, Partition, PartitionError};
 use crate::storage::{Log, LogId, StorageError, Store};
+
+const CONCURRENT_CHECKS: usize = 16;
 
 pub struct Partitions {
     /// One for each data directory.
@@ -19,6 +23,9 @@ pub struct Partitions {
     unclaimed: RefCell<FxHashMap<LogId, Rc<Log>>>,
     /// Produce requests held back by a store that has no room, in order of arrival.
     pub(super) waiting: RefCell<VecDeque<Waiting>>,
+    /// The replicated partitions to which the passing of time may matter.
+    pub upkeep: Rc<Agenda>,
+    made: Cell<u64>,
 }
 
 impl Partitions {
@@ -35,7 +42,8 @@ impl Partitions {
             }
         }
         let unclaimed = RefCell::new(unclaimed);
-        Ok(Rc::new(Self { stores, by_id: RefCell::default(), unclaimed, waiting: RefCell::default() }))
+        let (by_id, waiting, upkeep, made) = Default::default();
+        Ok(Rc::new(Self { stores, by_id, unclaimed, waiting, upkeep, made }))
     }
 
     pub fn stores(&self) -> &[Rc<Store>] {
@@ -43,7 +51,17 @@ impl Partitions {
     }
 
     pub fn get(&self, id: LogId) -> Result<Rc<Partition>, PartitionError> {
-        self.by_id.borrow().get(&id).cloned().ok_or(PartitionError::Unknown)
+        self.by_id.borrow().get(&id).cloned().ok_or(PartitionError::NotLeader)
+    }
+
+    /// The logs that were recovered, and those among them that lack files or bytes. Only where `check` says so are
+    /// the files looked at.
+    pub async fn inventory(&self, check: impl Fn(LogId) -> bool) -> (Vec<LogId>, Vec<LogId>) {
+        let logs: Vec<_> = self.unclaimed.borrow().values().cloned().collect();
+        let checked = stream::iter(logs.iter().filter(|log| check(log.id)));
+        checked.for_each_concurrent(CONCURRENT_CHECKS, |log| log.check_files()).await;
+        let damaged = logs.iter().filter(|log| log.damaged_from().is_some());
+        (logs.iter().map(|log| log.id).collect(), damaged.map(|log| log.id).collect())
     }
 
     pub fn all(&self) -> Vec<Rc<Partition>> {
@@ -51,11 +69,11 @@ impl Partitions {
     }
 
     /// Makes the partition, or brings it up to date. A new one goes to the directory that has the fewest.
-    pub fn assign(&self, assignment: Assignment) -> Result<(), StorageError> {
+    pub fn assign(&self, assignment: Assignment) -> Result<Rc<Partition>, StorageError> {
         let id = assignment.id;
         if let Ok(partition) = self.get(id) {
             partition.reassign(assignment);
-            return Ok(());
+            return Ok(partition);
         }
         let recovered = self.unclaimed.borrow_mut().remove(&id);
         let log = match recovered {
@@ -65,21 +83,28 @@ impl Partitions {
                 store.expect("log.dirs is never empty").create(id, assignment.topic.clone())?
             }
         };
-        self.by_id.borrow_mut().insert(id, Partition::new(log, assignment));
-        Ok(())
+        Ok(self.insert(log, assignment))
+    }
+
+    fn insert(&self, log: Rc<Log>, assignment: Assignment) -> Rc<Partition> {
+        let fetches = FetchNumber(self.made.replace(self.made.get() + 1) << 32);
+        let partition = Partition::new(log, assignment, fetches, &self.upkeep);
+        self.by_id.borrow_mut().insert(partition.log.id, partition.clone());
+        partition
     }
 
     pub fn delete(&self, id: LogId) {
         let removed = self.by_id.borrow_mut().remove(&id);
         if let Some(partition) = removed {
-            partition.delete();
+            partition.retire();
+            partition.log.delete();
         }
     }
 
     /// Finishes the deletions that a crash cut short. Call it once all partitions are assigned.
     pub fn delete_unclaimed(&self) {
         for log in self.unclaimed.take().into_values() {
-            tracing::info!("removing {}-{}, whose topic was deleted", log.topic, log.id.partition);
+            tracing::info!("removing {log}, which was deleted or moved to other brokers");
             log.delete();
         }
     }

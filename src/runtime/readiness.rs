@@ -74,6 +74,11 @@ impl<T: AsFd> Watched<T> {
         Ok(Self { socket, state, poller })
     }
 
+    /// For a socket that lives on under another descriptor, and so would stay in the epoll set.
+    pub fn unwatch(&self) -> io::Result<()> {
+        Ok(self.poller.epoll.delete(&self.socket)?)
+    }
+
     pub async fn readable(&self) {
         self.wait(EpollFlags::EPOLLIN, BROKEN | EpollFlags::EPOLLRDHUP).await;
     }

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::io::{self, IoSlice};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::rc::Rc;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::{self, AddressFamily, Backlog, MsgFlags, SockFlag, SockType, SockaddrStorage, sockopt};
 
 use super::readiness::Watched;
-use super::{FileRegion, ring, timeout};
+use super::{FileRegion, reply_channel, ring, timeout};
 
 /// The most that an ordinary user may ask for by default. A small pipe makes splice dearer than a copy.
 const PIPE_BYTES: usize = 1 << 20;
@@ -73,6 +73,26 @@ impl Socket {
     pub fn new(stream: TcpStream) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
         Ok(Self(Watched::new(stream)?))
+    }
+
+    pub async fn connect(host: &str, port: u16) -> io::Result<Self> {
+        let address = resolve(host, port).await?;
+        let family = if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 };
+        let fd = socket::socket(family, SockType::Stream, SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK, None)?;
+        socket::setsockopt(&fd, sockopt::TcpNoDelay, &true)?;
+        match socket::connect(fd.as_raw_fd(), &SockaddrStorage::from(address)) {
+            Ok(()) | Err(nix::Error::EINPROGRESS) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let watched = Watched::new(TcpStream::from(fd))?;
+        watched.writable().await;
+        watched.socket.take_error()?.map_or(Ok(Self(watched)), Err)
+    }
+
+    /// Gives the connection up, so that another shard can serve it.
+    pub fn release(self) -> io::Result<TcpStream> {
+        self.0.unwatch()?;
+        self.0.socket.try_clone()
     }
 
     /// Call it only once `try_receive` has given less than was asked.
@@ -139,6 +159,17 @@ impl Socket {
         PIPES.with_borrow_mut(|pipes| pipes.extend((pipes.len() < IDLE_PIPES).then_some(pipe)));
         Ok(filled)
     }
+}
+
+/// Looking a name up can block for long, and is rare, so it gets a thread of its own.
+async fn resolve(host: &str, port: u16) -> io::Result<SocketAddr> {
+    if let Ok(ip) = host.parse() {
+        return Ok(SocketAddr::new(ip, port));
+    }
+    let (host, (replier, reply)) = (host.to_owned(), reply_channel());
+    let look_up = move || replier.send((host, port).to_socket_addrs().map(|all| all.min_by_key(SocketAddr::is_ipv6)));
+    std::thread::Builder::new().name("resolver".into()).spawn(look_up)?;
+    reply.await?.ok_or_else(|| io::Error::other("the host has no address"))
 }
 
 fn would_block(result: isize) -> io::Result<Option<usize>> {

@@ -61,11 +61,10 @@ impl Server {
     pub fn stop(self) -> Result<(), StorageError> {
         self.admin.enter(Phase::Stopping);
         self.node.controller.shutdown();
-        let close =
-            async |shard: Rc<Shard>| join_all(shard.partitions.stores().iter().map(|store| store.close())).await;
+        let close = async |shard: Rc<Shard>| shard.close().await;
         let closed = block_on(self.node.on_every_shard(close));
         remove_scratch(&self.node.config.log_dirs);
-        closed.into_iter().flatten().collect()
+        closed.into_iter().collect()
     }
 }
 

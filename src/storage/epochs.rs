@@ -32,6 +32,12 @@ impl Epochs {
         (known.last().map_or(epoch, |start| start.epoch), later.first().map_or(log_end, |start| start.offset))
     }
 
+    /// Those that begin in `from..to`, and where.
+    pub fn between(&self, from: i64, to: i64) -> Vec<(i32, i64)> {
+        let later = self.0[self.0.partition_point(|start| start.offset < from)..].iter();
+        later.take_while(|start| start.offset < to).map(|start| (start.epoch, start.offset)).collect()
+    }
+
     pub fn truncate(&mut self, end: i64) {
         self.0.retain(|start| start.offset < end);
     }

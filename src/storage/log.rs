@@ -1,6 +1,7 @@
 //! One partition's log: appending, and how far the appends have come.
 
 use std::cell::{Cell, RefCell};
+use std::fmt;
 use std::path::PathBuf;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
@@ -46,10 +47,17 @@ pub struct Log {
     pub(super) frozen: Cell<bool>,
     /// Why one of its files cannot be written. It then takes no appends, and checkpoints carry its tail.
     pub(super) offline: RefCell<Option<StorageError>>,
+    pub(super) damaged_from: Cell<Option<i64>>,
     pub(super) written: Cell<Progress>,
     pub(super) synced: Cell<Progress>,
     appended_bytes: Cell<u64>,
     observer: RefCell<Option<Weak<dyn Observer>>>,
+}
+
+impl fmt::Display for Log {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}-{}", self.topic, self.id.partition)
+    }
 }
 
 impl Log {
@@ -65,6 +73,7 @@ impl Log {
             appended_ms: Cell::new(now_ms),
             frozen: Cell::new(false),
             offline: RefCell::new(None),
+            damaged_from: Cell::new(None),
             written: Cell::new(end),
             synced: Cell::new(end),
             appended_bytes: Cell::new(0),
@@ -85,7 +94,7 @@ impl Log {
         self.state.borrow().facts.end
     }
 
-    pub(super) fn appended(&self) -> Progress {
+    pub fn appended(&self) -> Progress {
         Progress { offset: self.end(), bytes: self.appended_bytes.get() }
     }
 
@@ -127,6 +136,10 @@ impl Log {
         self.state.borrow().facts.producers.check(header)
     }
 
+    pub fn knows_producer(&self, id: i64) -> bool {
+        self.state.borrow().facts.producers.knows(id)
+    }
+
     pub fn observe(&self, observer: Weak<dyn Observer>) {
         self.observer.replace(Some(observer));
     }
@@ -156,14 +169,21 @@ impl Log {
         if is_closed { Err(StorageError::Closed) } else { Ok(()) }
     }
 
+    pub fn check_writable(&self) -> Result<(), StorageError> {
+        self.store().check_writable()?;
+        self.check_open()?;
+        self.offline.borrow().clone().map_or(Ok(()), Err)
+    }
+
     pub(super) fn is_offline(&self) -> bool {
         self.offline.borrow().is_some()
     }
 
     pub(super) fn take_offline(&self, cause: &StorageError) {
         let error = StorageError::Io(format!("{}-{} takes no more writes: {cause}", self.topic, self.id.partition));
+        self.note_damage(cause);
         if !self.is_offline() {
-            tracing::error!("{error}; restore the file and restart, or delete the topic");
+            tracing::error!("{error}; unless a replica repairs it, restore the file and restart, or delete the topic");
             self.offline.replace(Some(error));
         }
     }
@@ -178,9 +198,7 @@ impl Log {
         now_ms: i64,
     ) -> Result<Ticket, StorageError> {
         let store = self.store();
-        store.check_writable()?;
-        self.check_open()?;
-        self.offline.borrow().clone().map_or(Ok(()), Err)?;
+        self.check_writable()?;
         assert!(header.base_offset >= self.end(), "offsets only go up");
         let size = header.size() as u64;
         let segment = self.segment_with_room(header.base_offset, size, roll, now_ms);

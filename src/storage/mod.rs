@@ -21,6 +21,7 @@ mod read;
 mod recovery;
 mod replace;
 mod replay;
+mod replicated;
 mod segment;
 #[cfg(test)]
 pub mod simulation;

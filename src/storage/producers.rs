@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::record::BatchHeader;
 
 /// As many as a producer may have in flight.
-const REMEMBERED_BATCHES: usize = 5;
+const RETRIED_BATCHES: usize = 5;
+/// One more, so that its sequence is still known when all of those are cut off.
+const REMEMBERED_BATCHES: usize = RETRIED_BATCHES + 1;
 /// Clients choose their ids, so only a limit keeps this table from growing for as long as they like.
 const MAX_PRODUCERS: usize = 1 << 16;
 
@@ -63,7 +65,7 @@ impl Producers {
             let same = |stored: &&StoredBatch| {
                 stored.first_sequence == header.base_sequence && stored.last_offset_delta == header.last_offset_delta
             };
-            if let Some(stored) = producer.batches.iter().find(same) {
+            if let Some(stored) = producer.batches.iter().rev().take(RETRIED_BATCHES).find(same) {
                 return Ok(Some(*stored));
             }
             expected = producer.batches.back().map_or(0, StoredBatch::next_sequence);
@@ -73,6 +75,10 @@ impl Producers {
         } else {
             Err(SequenceError::OutOfOrder { sent: header.base_sequence, expected })
         }
+    }
+
+    pub fn knows(&self, id: i64) -> bool {
+        self.0.contains_key(&id)
     }
 
     pub fn observe(&mut self, header: &BatchHeader, now_ms: i64) {

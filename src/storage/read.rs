@@ -30,6 +30,8 @@ pub struct Records {
     pub region: Option<FileRegion>,
     /// Whether a further read would find more below the same limit.
     pub more: bool,
+    /// Where a further read would begin. Not known for a region, or after `cut_to`.
+    pub next: i64,
     first_batch: usize,
 }
 
@@ -79,7 +81,7 @@ impl Log {
     pub fn read_from_memory(&self, offset: i64, limits: ReadLimits) -> Option<Result<Records, ReadError>> {
         let segment = match self.segment_to_read(offset, limits) {
             Ok(Some(segment)) => segment,
-            Ok(None) => return Some(Ok(Records::default())),
+            Ok(None) => return Some(Ok(Records { next: limits.below, ..Records::default() })),
             Err(error) => return Some(Err(error)),
         };
         if !limits.at_least_one && limits.max_bytes < HEADER_LEN {
@@ -110,6 +112,7 @@ impl Log {
             pieces: tail.share(start..end),
             region: None,
             more: next < limits.below,
+            next,
             first_batch: first.size(),
         }))
     }
@@ -155,6 +158,7 @@ impl Log {
                 pieces: Vec::new(),
                 region: Some(region),
                 more: end < info.size || info.end < limits.below,
+                next: offset,
                 first_batch: first.size(),
             });
         }
@@ -175,6 +179,7 @@ impl Log {
             pieces: vec![bytes.slice(..len)],
             region: None,
             more: next < limits.below,
+            next,
             first_batch: first.size(),
         })
     }

@@ -62,6 +62,16 @@ pub enum Change {
     Cleaned(Cleaning),
     /// A crash came between the last segment's beginning and its first batch.
     DropEmpty,
+    Committed {
+        offset: i64,
+    },
+    Horizon {
+        offset: i64,
+    },
+    Epoch {
+        epoch: i32,
+        offset: i64,
+    },
 }
 
 /// Its whole blocks are synced in the file, and `last_block` holds the remainder.
@@ -86,6 +96,8 @@ pub struct Facts {
     pub staged: Vec<(i64, u64)>,
     pub cleaning: Cleaning,
     pub deleted: bool,
+    pub committed: i64,
+    pub horizon: i64,
 }
 
 #[derive(Default)]
@@ -148,6 +160,9 @@ impl LogState {
             }
             Change::Replace { count, info, token } => self.replace(count, info, token, memory),
             Change::Cleaned(ref cleaning) => self.facts.cleaning = cleaning.clone(),
+            Change::Committed { offset } => self.facts.committed = offset,
+            Change::Horizon { offset } => self.facts.horizon = offset,
+            Change::Epoch { epoch, offset } => self.facts.epochs.observe(epoch, offset),
         }
     }
 
@@ -208,6 +223,7 @@ impl LogState {
         }
         self.facts.end = end;
         self.facts.start = self.facts.start.min(end);
+        self.facts.committed = self.facts.committed.min(end);
         self.facts.epochs.truncate(end);
         self.facts.producers.truncate(end);
         self.facts.cleaning.truncate(end);

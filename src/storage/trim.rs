@@ -16,6 +16,12 @@ impl Log {
             return Ok(self.ticket());
         }
         let ticket = self.change(&Change::Start { offset });
+        if self
+            .damaged_from()
+            .is_some_and(|from| self.state.borrow().segments.iter().all(|it| it.info.get().base != from))
+        {
+            self.damaged_from.set(None);
+        }
         self.store().sweep_later(self);
         Ok(ticket)
     }
@@ -30,7 +36,6 @@ impl Log {
 
     /// Durably drops every batch that holds `offset` or a later one. The log takes no append meanwhile.
     /// The future must not be dropped before it ends.
-    #[cfg_attr(not(test), expect(dead_code, reason = "only a follower truncates, and a lone node has none"))]
     pub async fn truncate(self: &Rc<Self>, offset: i64) -> Result<(), StorageError> {
         self.check_open()?;
         if offset >= self.end() {
@@ -42,7 +47,7 @@ impl Log {
         store.sweep().await?;
         // No round may still be on its way to report an end that is about to go.
         store.barrier().await?;
-        let cut = self.state.borrow().segment_for(offset).cloned();
+        let cut = self.state.borrow().segment_for(offset).filter(|segment| segment.info.get().base < offset).cloned();
         let (end, kept) = match cut {
             Some(segment) => self.cut(&segment, offset).await?,
             None => (offset, None),
@@ -51,6 +56,10 @@ impl Log {
             return Err(StorageError::Closed);
         }
         self.change(&Change::Truncate { end, kept });
+        if self.damaged_from().is_some_and(|from| from >= end) {
+            self.damaged_from.set(None);
+            self.offline.take();
+        }
         self.written.set(self.appended());
         self.synced.set(self.appended());
         // Only now may the bytes that were cut off be overwritten.

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures::future::join_all;
 use kafka_protocol::ResponseError;
@@ -29,7 +30,9 @@ impl Handler for DeleteRecordsRequest {
                 Err(error) => outcomes.push(((name, index), Err(error))),
             }
         }
-        for (partitions, results) in scatter.send(cx.shard(), delete_all).await {
+        let patience = Duration::from_millis(self.timeout_ms.max(0).unsigned_abs().into());
+        for (partitions, results) in scatter.send(cx.shard(), move |shard, all| delete_all(shard, all, patience)).await
+        {
             outcomes.extend(partitions.into_iter().zip(results));
         }
         let mut topics = BTreeMap::<&TopicName, Vec<_>>::new();
@@ -60,8 +63,12 @@ fn deletable(image: &Image, name: &str, index: i32) -> Result<LogId, ResponseErr
 }
 
 /// All at once, so that they share a sync.
-async fn delete_all(shard: Rc<Shard>, offsets: Vec<(LogId, i64)>) -> Vec<Result<i64, ResponseError>> {
-    let delete = async |(id, offset)| shard.partitions.get(id)?.delete_records(offset).await;
+async fn delete_all(
+    shard: Rc<Shard>,
+    offsets: Vec<(LogId, i64)>,
+    patience: Duration,
+) -> Vec<Result<i64, ResponseError>> {
+    let delete = async |(id, offset)| shard.partitions.get(id)?.delete_records(offset, patience).await;
     let results = join_all(offsets.into_iter().map(delete)).await;
     results.into_iter().map(|result| result.map_err(|error| error.code())).collect()
 }

@@ -2,15 +2,23 @@
 
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_response::NodeEndpoint;
+use kafka_protocol::protocol::Encodable;
 
 use super::Outcome;
 use super::session::TopicKey;
+use crate::api::handler::{Context, detached};
+use crate::api::leaders::Leaders;
+use crate::cluster::{Broker, Endpoint};
 use crate::net::{Part, Response};
 use crate::partition::{Fetched, Records};
 
 /// Shorter pieces are cheaper to copy than to send as slices of their own.
 const WORTH_SHARING: usize = 4096;
 const DIVERGING_EPOCH_TAG: u8 = 0;
+const CURRENT_LEADER_TAG: u8 = 1;
+const NODE_ENDPOINTS_TAG: u8 = 0;
+const FIRST_VERSION_WITH_LEADERS: i16 = 16;
 
 pub struct Head {
     pub version: i16,
@@ -28,9 +36,10 @@ struct Writer {
     closed: usize,
 }
 
-pub fn encode(head: &Head, mut partitions: Vec<(TopicKey, i32, Outcome)>) -> Response {
+pub fn encode(cx: &Context, head: &Head, mut partitions: Vec<(TopicKey, i32, Outcome)>) -> Response {
     let open = BytesMut::with_capacity(64 + 64 * partitions.len());
     let mut out = Writer { flexible: head.version >= 12, parts: Vec::new(), open, closed: 0 };
+    let mut leaders = Leaders::default();
     out.open.put_i32(head.correlation_id);
     out.no_tags();
     out.open.put_i32(0);
@@ -42,12 +51,18 @@ pub fn encode(head: &Head, mut partitions: Vec<(TopicKey, i32, Outcome)>) -> Res
     for topic in partitions.chunk_by_mut(|one, next| one.0 == next.0) {
         out.topic(&topic[0].0);
         out.length(Some(topic.len()));
-        for (_, index, outcome) in topic {
-            out.partition(head, *index, outcome);
+        for (key, index, outcome) in topic {
+            let leader = match (&*key, &*outcome) {
+                (TopicKey::Id(id), Err(error)) if head.version >= FIRST_VERSION_WITH_LEADERS => {
+                    cx.shard().with_image(|image| leaders.hint(image, image.topic_by_id(*id), *index, error.code()))
+                }
+                _ => None,
+            };
+            out.partition(head, *index, outcome, leader);
         }
         out.no_tags();
     }
-    out.no_tags();
+    out.node_endpoints(leaders.endpoints(cx).collect(), head.version);
     out.close_part();
     out.parts.insert(0, Part::Memory(Bytes::copy_from_slice(&(out.closed as u32).to_be_bytes())));
     Response { parts: out.parts, memory: None }
@@ -91,7 +106,7 @@ impl Writer {
         }
     }
 
-    fn partition(&mut self, head: &Head, index: i32, outcome: &mut Outcome) {
+    fn partition(&mut self, head: &Head, index: i32, outcome: &mut Outcome, leader: Option<(i32, i32)>) {
         let mut failed = Fetched { high_watermark: -1, log_start: -1, ..Fetched::default() };
         let (error_code, fetched) = match outcome {
             Ok(fetched) => (0, fetched),
@@ -111,20 +126,43 @@ impl Writer {
         }
         self.length(head.read_committed.then_some(0));
         if head.version >= 11 {
-            // No preferred read replica.
-            self.open.put_i32(-1);
+            self.open.put_i32(fetched.read_replica.unwrap_or(-1));
         }
         self.records(std::mem::take(&mut fetched.records));
-        match fetched.diverging.filter(|_| self.flexible) {
-            Some((epoch, end)) => {
+        match (fetched.diverging.filter(|_| self.flexible), leader) {
+            (None, Some((id, epoch))) => {
+                self.open.put_slice(&[1, CURRENT_LEADER_TAG, 9]);
+                self.open.put_i32(id);
+                self.open.put_i32(epoch);
+                self.no_tags();
+            }
+            (Some((epoch, end)), _) => {
                 // One tag, of 13 bytes: the two fields and their own empty tags.
                 self.open.put_slice(&[1, DIVERGING_EPOCH_TAG, 13]);
                 self.open.put_i32(epoch);
                 self.open.put_i64(end);
                 self.no_tags();
             }
-            None => self.no_tags(),
+            (None, None) => self.no_tags(),
         }
+    }
+
+    /// The response's tags.
+    fn node_endpoints(&mut self, endpoints: Vec<(&Broker, &Endpoint)>, version: i16) {
+        if endpoints.is_empty() {
+            return self.no_tags();
+        }
+        self.open.put_slice(&[1, NODE_ENDPOINTS_TAG]);
+        let before = self.open.split();
+        self.length(Some(endpoints.len()));
+        for (broker, endpoint) in endpoints {
+            let found = NodeEndpoint::default().with_node_id(broker.id.into()).with_port(endpoint.port.into());
+            let found = found.with_host(detached(&endpoint.host)).with_rack(broker.rack.as_deref().map(detached));
+            found.encode(&mut self.open, version).expect("this version has endpoints");
+        }
+        let field = std::mem::replace(&mut self.open, before);
+        self.varint(field.len());
+        self.open.put_slice(&field);
     }
 
     fn records(&mut self, records: Records) {

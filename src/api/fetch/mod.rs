@@ -18,9 +18,9 @@ use self::session::{TopicKey, Wanted};
 use super::handler::{Context, Route};
 use super::scatter::{Scatter, partition_of};
 use crate::broker::Shard;
-use crate::cluster::Image;
+use crate::cluster::{Image, PartitionInfo};
 use crate::net::{Close, Manner, Reply, Response};
-use crate::partition::{FetchLimits, Fetched, PartitionFetch};
+use crate::partition::{FetchLimits, Fetched, PartitionFetch, Source};
 use crate::runtime::{Alarm, Reservation, timeout};
 
 pub const ROUTE: Route = Route { key: ApiKey::Fetch as i16, versions: 4..=18, start };
@@ -33,6 +33,8 @@ struct Fetch {
     min_bytes: usize,
     max_bytes: usize,
     read_committed: bool,
+    /// The consumer's, if followers may serve it.
+    rack: Option<String>,
 }
 
 fn start(mut cx: Context, body: Bytes) -> Result<Reply, Close> {
@@ -46,12 +48,14 @@ fn start(mut cx: Context, body: Bytes) -> Result<Reply, Close> {
         min_bytes: non_negative(request.min_bytes).min(max_bytes.max(1)),
         max_bytes,
         read_committed: request.isolation_level == 1,
+        rack: (cx.config().replication.rack_aware_reads && !request.rack_id.is_empty())
+            .then(|| request.rack_id.to_string()),
         cx,
     };
     let response = async move {
         Ok(Some(match session {
             Ok(session) => fetch.answer(session).await,
-            Err(error) => encode(&fetch.head(error.code(), 0), Vec::new()),
+            Err(error) => encode(&fetch.cx, &fetch.head(error.code(), 0), Vec::new()),
         }))
     };
     Ok(Reply { response: Box::pin(response), manner: Manner::Parked })
@@ -81,7 +85,7 @@ impl Fetch {
         }
         let (outcomes, memory) = read;
         let head = self.head(0, session.id());
-        let mut response = encode(&head, session.news(outcomes));
+        let mut response = encode(&self.cx, &head, session.news(outcomes));
         response.memory = Some(memory);
         session.keep(&self.cx);
         response
@@ -141,7 +145,8 @@ impl Fetch {
             last = Some((topic, found));
             match found.and_then(|topic| Ok((topic, partition_of(topic, partition)?))) {
                 Ok((topic, id)) => {
-                    let fetch = PartitionFetch { id, offset, max_bytes, leader_epoch, last_fetched_epoch };
+                    let source = self.source(image, &topic.partitions[partition as usize]);
+                    let fetch = PartitionFetch { id, offset, max_bytes, leader_epoch, last_fetched_epoch, source };
                     scatter.push(shard.node.owner(&topic.name, partition), slot, fetch);
                 }
                 Err(error) => outcomes[slot] = Err(error),
@@ -149,13 +154,23 @@ impl Fetch {
         }
         scatter
     }
+
+    fn source(&self, image: &Image, info: &PartitionInfo) -> Source {
+        let Some(rack) = &self.rack else { return Source::Leader };
+        let is_near = |&id: &i32| image.broker(id).is_some_and(|broker| broker.rack.as_ref() == Some(rack));
+        match info.isr.iter().copied().find(is_near) {
+            _ if is_near(&self.cx.config().node_id) => Source::Here,
+            Some(follower) => Source::Nearer(follower),
+            None => Source::Leader,
+        }
+    }
 }
 
 /// The bytes found, or `None` if there is something that waiting would only delay.
 fn bytes_unless_urgent(outcomes: &[Outcome]) -> Option<usize> {
     let bytes = |outcome: &Outcome| {
         let fetched = outcome.as_ref().ok()?;
-        (!fetched.records.more && fetched.diverging.is_none()).then(|| fetched.records.len())
+        (!fetched.records.more && !fetched.redirects()).then(|| fetched.records.len())
     };
     outcomes.iter().map(bytes).sum()
 }

@@ -167,7 +167,7 @@ impl FetchSession {
             let wanted = &mut self.wanted[slot];
             let state = outcome.as_ref().ok().map(|fetched| (fetched.high_watermark, fetched.log_start));
             let has_records = outcome.as_ref().is_ok_and(|fetched| !fetched.records.is_empty());
-            let is_quiet = outcome.as_ref().is_ok_and(|fetched| fetched.diverging.is_none()) && !has_records;
+            let is_quiet = outcome.as_ref().is_ok_and(|fetched| !fetched.redirects()) && !has_records;
             if std::mem::replace(&mut wanted.told, state) != state || !is_quiet {
                 news.push((wanted.topic.clone(), wanted.partition, outcome));
             }

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::job::Trigger;
 use crate::broker::Shard;
 use crate::cleaner::{CompactionStatus, Situation, Task, Watch};
+use crate::config::TopicConfig;
 use crate::partition::{LogId, Partition, Partitions};
 use crate::runtime::{Event, now_ms};
 use crate::storage::StorageError;
@@ -27,8 +28,16 @@ pub struct Claims {
 
 #[derive(Clone)]
 enum Claim {
-    Running { watch: Arc<Watch>, owes_retention: bool },
-    SetAside { cause: StorageError, until: Instant },
+    Running {
+        watch: Arc<Watch>,
+        owes_retention: bool,
+    },
+    /// Cutting the log, as a repair does, ends it early.
+    SetAside {
+        cause: StorageError,
+        until: Instant,
+        truncations: u32,
+    },
 }
 
 impl Claims {
@@ -45,6 +54,12 @@ impl Claims {
         });
     }
 
+    pub(super) fn pardon_if_cut(&self, id: LogId, truncations_now: u32) {
+        if matches!(self.get(id), Some(Claim::SetAside { truncations, .. }) if truncations != truncations_now) {
+            self.by_id.borrow_mut().remove(&id);
+        }
+    }
+
     fn begin(&self, id: LogId) -> Arc<Watch> {
         let watch = Arc::<Watch>::default();
         self.by_id.borrow_mut().insert(id, Claim::Running { watch: watch.clone(), owes_retention: false });
@@ -59,6 +74,11 @@ impl Claims {
     pub(super) fn is_free(&self, id: LogId) -> bool {
         self.get(id).is_none()
     }
+}
+
+pub(super) fn situation<'a>(partition: &Partition, config: &'a TopicConfig, lowest_committed: i64) -> Situation<'a> {
+    let alone = Situation::of(partition.log(), partition.high_watermark(), config, lowest_committed, now_ms());
+    Situation { replicas_clean_below: partition.replica().all_clean_below(), ..alone }
 }
 
 impl Shard {
@@ -89,8 +109,7 @@ impl Shard {
         if !config.compact {
             return Err(StorageError::Closed);
         }
-        let found =
-            Situation::of(partition.log(), partition.high_watermark(), &config, lowest_committed, now_ms()).assess();
+        let found = situation(&partition, &config, lowest_committed).assess();
         let task = if trigger == Trigger::Demand { found.on_demand } else { found.due.map(|(_, task)| task) };
         Ok(task.map(|task| (task, claims.begin(id))))
     }
@@ -103,8 +122,10 @@ impl Shard {
             self.apply_retention(&partition);
         }
         if let Some(cause) = failure.filter(|cause| *cause != StorageError::Closed) {
+            partition.note_damage(&cause);
             let pause = if matches!(cause, StorageError::Damaged { .. }) { RETRY_DAMAGED_AFTER } else { RETRY_AFTER };
-            self.claims.by_id.borrow_mut().insert(id, Claim::SetAside { cause, until: Instant::now() + pause });
+            let (until, truncations) = (Instant::now() + pause, partition.log().cleaning().truncations);
+            self.claims.by_id.borrow_mut().insert(id, Claim::SetAside { cause, until, truncations });
         }
     }
 
@@ -131,13 +152,13 @@ impl Shard {
     pub(super) fn compaction_status(&self, id: LogId, lowest_committed: i64) -> Option<CompactionStatus> {
         let partition = self.partitions.get(id).ok()?;
         let (config, log) = (partition.config(), partition.log());
-        let situation = Situation::of(log, partition.high_watermark(), &config, lowest_committed, now_ms());
+        let situation = situation(&partition, &config, lowest_committed);
         let (found, claim) = (situation.assess(), self.claims.get(id));
         let reason = match (&claim, self.node.cleaner_disabled_by(), log.store().check_writable()) {
             _ if !config.compact => "cleanup.policy does not include compact".into(),
             (_, Some(setting), _) => format!("the cleaner is turned off by {setting}"),
             (Some(Claim::Running { .. }), ..) => "it is being compacted now".into(),
-            (Some(Claim::SetAside { cause, until }), ..) => {
+            (Some(Claim::SetAside { cause, until, .. }), ..) => {
                 let seconds = until.saturating_duration_since(Instant::now()).as_secs();
                 format!("set aside for another {seconds} s, because the last compaction failed: {cause}")
             }

@@ -97,8 +97,7 @@ impl Node {
             return OFFSETS_UNKNOWN;
         }
         let (topic, partition) = (place.topic.clone(), place.id.partition);
-        let lowest = self.on_every_shard(async move |shard| shard.groups.lowest_committed(&topic, partition).await);
-        lowest.await.into_iter().min().flatten().unwrap_or(OFFSETS_UNKNOWN)
+        self.on_shard(place.shard, move |shard| shard.lowest_committed(topic, partition)).await
     }
 }
 

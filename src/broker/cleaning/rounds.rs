@@ -3,11 +3,12 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::claims::situation;
 use super::job::{Place, Trigger};
 use crate::broker::{Node, Shard};
-use crate::cleaner::{Cause, CleanerShard, Situation, roll_time};
+use crate::cleaner::{Cause, CleanerShard, roll_time};
 use crate::partition::Partition;
-use crate::runtime::{in_background, now_ms, sleep, yield_now};
+use crate::runtime::{in_background, sleep, yield_now};
 
 /// A setting of zero would never let the shards rest.
 const LEAST_PAUSE: Duration = Duration::from_millis(10);
@@ -79,7 +80,8 @@ impl Shard {
                 return;
             }
             // The groups are asked only about a partition that is due without them.
-            let situation = Situation::of(log, partition.high_watermark(), &config, i64::MAX, now_ms());
+            let situation = situation(partition, &config, i64::MAX);
+            self.claims.pardon_if_cut(log.id, situation.cleaning.truncations);
             if let Some(active) = situation.segments.last().filter(|last| !last.info.sealed)
                 && roll_time(&active.info, &config, partition.roll_age_ms(&config)).0 <= situation.now_ms
             {

@@ -39,7 +39,7 @@ pub struct Latest {
     pub value: Option<Bytes>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum KeyError {
     #[error("the partition's segments keep changing; try again")]
     Changed,

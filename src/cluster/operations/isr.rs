@@ -94,6 +94,8 @@ impl Draft<'_> {
                 }
             }
             IsrChange { wish: Wish::Resign, .. } if partition.isr.iter().any(|&member| member != from) => {
+                // Even outside the ISR: a wish to add it, made before its fault was found, must not be granted.
+                partition.partition_epoch += 1;
                 distrust(partition, from);
                 fill_vacancy(image, topic, partition);
             }

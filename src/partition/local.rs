@@ -1,0 +1,246 @@
+//! This broker's replica of one partition, on the shard that owns it: its log, and the rules that govern it.
+
+use std::cell::{Cell, Ref, RefCell};
+use std::cmp::Ordering;
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use super::agenda::Entry;
+use super::replica::{FetchNumber, Replica, Terms};
+use super::{Agenda, PartitionError};
+use crate::config::TopicConfig;
+use crate::runtime::{Alarm, Event, timeout};
+use crate::storage::{Log, LogId, Observer, Progress, ReadError, ReadLimits, Records, StorageError};
+
+/// Places above the high watermark whose bytes are remembered. Further ones are merged into the last.
+const MAX_UNCOMMITTED: usize = 64;
+
+/// What the cluster's metadata says of a partition.
+#[derive(Clone, Debug)]
+pub struct Assignment {
+    pub id: LogId,
+    pub topic: Arc<str>,
+    pub config: Arc<TopicConfig>,
+    pub terms: Terms,
+    /// Whether clients can hear of it from other brokers, and so before this one does.
+    pub has_peers: bool,
+}
+
+pub struct Partition {
+    pub(super) log: Rc<Log>,
+    pub(super) assignment: RefCell<Assignment>,
+    pub(super) replica: RefCell<Replica>,
+    /// The high watermark that watchers know of, with about as many bytes as lie below it.
+    visible: Cell<Progress>,
+    uncommitted: RefCell<VecDeque<Progress>>,
+    /// Fetches that wait for records.
+    watchers: RefCell<Vec<Weak<Alarm>>>,
+    /// Told whenever the replica may have changed.
+    pub(super) changed: Event,
+    /// The links to its followers, by broker, or to its leader.
+    pub(super) links: RefCell<Vec<(i32, Rc<Entry>)>>,
+    pub(super) upkeep: Rc<Entry>,
+    /// Records appended since `flush.messages` last asked for a sync.
+    pub(super) unflushed: Cell<u64>,
+    /// When a batch was last turned away, or may have been.
+    pub(super) refused_at: Cell<Option<Instant>>,
+    /// Picks this partition's part of `segment.jitter.ms`.
+    jitter_seed: u64,
+    /// So that a client which retries a failing read does not flood the broker's log.
+    last_read_failure: RefCell<Option<StorageError>>,
+}
+
+impl Partition {
+    pub(super) fn new(log: Rc<Log>, assignment: Assignment, fetches: FetchNumber, upkeep: &Rc<Agenda>) -> Rc<Self> {
+        let replica = Replica::new(assignment.terms.clone(), log.committed(), fetches, &*log);
+        let partition = Rc::new_cyclic(|this| Self {
+            visible: Cell::new(Progress { offset: replica.high_watermark(), ..log.synced() }),
+            replica: RefCell::new(replica),
+            log,
+            refused_at: Cell::new(assignment.has_peers.then(Instant::now)),
+            assignment: RefCell::new(assignment),
+            uncommitted: RefCell::default(),
+            watchers: RefCell::default(),
+            changed: Event::default(),
+            links: RefCell::default(),
+            upkeep: Entry::new(upkeep, this.clone()),
+            unflushed: Cell::new(0),
+            jitter_seed: fastrand::u64(..),
+            last_read_failure: RefCell::new(None),
+        });
+        partition.log.observe(Rc::downgrade(&partition) as _);
+        partition.check_health();
+        partition
+    }
+
+    pub fn log(&self) -> &Rc<Log> {
+        &self.log
+    }
+
+    pub fn config(&self) -> Ref<'_, TopicConfig> {
+        Ref::map(self.assignment.borrow(), |assignment| &*assignment.config)
+    }
+
+    pub fn replica(&self) -> Ref<'_, Replica> {
+        self.replica.borrow()
+    }
+
+    pub fn leader_epoch(&self) -> i32 {
+        self.replica().info().leader_epoch
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.replica().is_leader()
+    }
+
+    /// Consumers see the records below this.
+    pub fn high_watermark(&self) -> i64 {
+        self.replica().high_watermark()
+    }
+
+    pub(super) fn reassign(&self, assignment: Assignment) {
+        let role = || (self.leader_epoch(), self.is_leader(), self.replica().is_readable_follower());
+        let before = role();
+        self.replica.borrow_mut().assign(assignment.terms.clone(), &*self.log);
+        self.assignment.replace(assignment);
+        if role() != before {
+            self.wake_watchers(u32::MAX);
+        }
+        self.settle();
+    }
+
+    /// Ends its part in the cluster, and every wait on it. The log is left as it is.
+    pub(super) fn retire(&self) {
+        let mut assignment = self.assignment.borrow().clone();
+        assignment.terms.is_live = false;
+        self.reassign(assignment);
+    }
+
+    /// Compares the leader epoch that a client believes current with ours. A negative one is not checked.
+    pub fn check_epoch(&self, believed: i32) -> Result<(), PartitionError> {
+        match believed.cmp(&self.leader_epoch()) {
+            Ordering::Less if believed >= 0 => Err(PartitionError::FencedEpoch),
+            Ordering::Greater => Err(PartitionError::UnknownEpoch),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn check_leader(&self, believed_epoch: i32) -> Result<(), PartitionError> {
+        self.check_epoch(believed_epoch)?;
+        if self.is_leader() { Ok(()) } else { Err(PartitionError::NotLeader) }
+    }
+
+    /// How old the active segment may get.
+    pub fn roll_age_ms(&self, config: &TopicConfig) -> i64 {
+        match config.segment_jitter_ms.min(config.segment_ms) {
+            ..=0 => config.segment_ms,
+            jitter => config.segment_ms - (self.jitter_seed % jitter.unsigned_abs()) as i64,
+        }
+    }
+
+    /// Reads from the batch that holds `offset`, or the next after it, within one segment.
+    pub async fn read(&self, offset: i64, limits: ReadLimits) -> Result<Records, PartitionError> {
+        let result = self.log.read(offset, limits).await;
+        if let Err(ReadError::Storage(error)) = &result {
+            self.note_read_failure(error);
+        }
+        Ok(result?)
+    }
+
+    pub(super) fn note_read_failure(&self, error: &StorageError) {
+        if *error != StorageError::Closed && self.last_read_failure.replace(Some(error.clone())).as_ref() != Some(error)
+        {
+            tracing::error!("cannot read {}: {error}", self.log);
+        }
+        self.note_damage(error);
+    }
+
+    /// If `error` is about damage to one of its segments, has the replica repaired from another.
+    pub fn note_damage(&self, error: &StorageError) {
+        self.log.note_damage(error);
+        self.check_health();
+    }
+
+    pub(super) fn check_health(&self) {
+        let mut replica = self.replica.borrow_mut();
+        // With nobody to hand over to or copy from, it serves what it can.
+        let is_replicated = replica.info().replicas.len() > 1;
+        let failure = self.log.store().check_writable().err().filter(|error| *error != StorageError::Closed);
+        replica.set_unwritable(is_replicated && failure.is_some());
+        if let Some(from) = self.log.damaged_from().filter(|_| is_replicated) {
+            replica.note_damage(from);
+        }
+        drop(replica);
+        self.settle();
+    }
+
+    /// Durably drops the records below `offset`, or below the high watermark if it is -1. Returns the new log start
+    /// once the in-sync followers have it too.
+    pub async fn delete_records(&self, offset: i64, patience: Duration) -> Result<i64, PartitionError> {
+        self.check_leader(-1)?;
+        let offset = if offset == -1 { self.high_watermark() } else { offset };
+        if !(0..=self.high_watermark()).contains(&offset) {
+            return Err(PartitionError::OutOfRange);
+        }
+        self.log.store().synced(self.log.advance_start(offset)?).await?;
+        let everywhere = self.changed.wait_for(|| match self.check_leader(-1) {
+            Ok(()) => self.replica().followers_start_at(offset).then(|| Ok(self.log.start())),
+            Err(error) => Some(Err(error)),
+        });
+        timeout(patience, everywhere).await.unwrap_or(Err(PartitionError::TimedOut))
+    }
+
+    /// Reports to `alarm` the bytes that become visible from now on.
+    pub(super) fn watch(&self, alarm: &Weak<Alarm>) {
+        let mut watchers = self.watchers.borrow_mut();
+        if watchers.len() == watchers.capacity() {
+            watchers.retain(|watcher| watcher.strong_count() > 0);
+        }
+        watchers.push(alarm.clone());
+    }
+
+    pub(super) fn wake_watchers(&self, bytes: u32) {
+        self.watchers.borrow_mut().retain(|watcher| watcher.upgrade().is_some_and(|alarm| alarm.report(bytes)));
+    }
+
+    /// Tells all who wait on the replica that it may have changed.
+    pub(super) fn settle(&self) {
+        let (before, offset) = (self.visible.get(), self.high_watermark());
+        if offset != before.offset {
+            let bytes = self.bytes_below(offset).max(before.bytes);
+            self.visible.set(Progress { offset, bytes });
+            self.wake_watchers(u32::try_from(bytes - before.bytes).unwrap_or(u32::MAX).max(1));
+        }
+        self.changed.notify();
+        if self.replica().info().replicas.len() > 1 || !self.replica().info().eligible.is_empty() {
+            self.alert_links();
+            self.upkeep.raise();
+        }
+    }
+
+    pub(super) fn alert_links(&self) {
+        self.links.borrow().iter().for_each(|(_, link)| link.raise());
+    }
+
+    fn bytes_below(&self, offset: i64) -> u64 {
+        let mut uncommitted = self.uncommitted.borrow_mut();
+        let passed = std::iter::from_fn(|| uncommitted.pop_front_if(|place| place.offset <= offset));
+        let known = passed.chain([self.log.synced(), self.log.written(), self.log.appended()]);
+        known.filter(|place| place.offset <= offset).map(|place| place.bytes).max().unwrap_or(0)
+    }
+}
+
+impl Observer for Partition {
+    fn progressed(&self) {
+        self.replica.borrow_mut().advance(&*self.log);
+        let synced = self.log.synced();
+        if synced.offset > self.high_watermark() {
+            let mut uncommitted = self.uncommitted.borrow_mut();
+            uncommitted.truncate(MAX_UNCOMMITTED - 1);
+            uncommitted.push_back(synced);
+        }
+        self.settle();
+    }
+}
