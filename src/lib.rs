@@ -9,6 +9,7 @@ mod cli;
 pub mod client;
 mod cluster;
 mod config;
+mod coordinator;
 mod group;
 mod net;
 mod partition;
@@ -19,6 +20,7 @@ mod replication;
 mod runtime;
 mod server;
 mod storage;
+mod txn;
 
 #[doc(hidden)]
 pub use cli::main;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::given::Given;
 use super::listeners::{host_and_port, listeners};
 use super::setting::cpus;
-use super::{ConfigError, Overrides, ReplicationConfig, TopicConfig};
+use super::{ConfigError, Overrides, ReplicationConfig, TopicConfig, TransactionConfig};
 
 /// What `server.properties` and `--set` say, checked and typed. Defaults of topic settings are not here: they can
 /// change while the broker runs, so `TopicConfig::resolve` works them out.
@@ -52,6 +52,7 @@ pub struct BrokerConfig {
     pub replication: ReplicationConfig,
     pub cleaner: CleanerConfig,
     pub groups: GroupConfig,
+    pub transactions: TransactionConfig,
     pub(super) given: Given,
 }
 
@@ -167,6 +168,7 @@ impl BrokerConfig {
             initial_task_delay: given.millis("log.initial.task.delay.ms"),
             cleaner: CleanerConfig::new(&given),
             groups: GroupConfig::new(&given),
+            transactions: TransactionConfig::new(&given),
             given,
         };
         config.check_retention()?;

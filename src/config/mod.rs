@@ -18,6 +18,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod topic;
+mod transactions;
 
 pub use alter::{AlterError, Alteration, Operation, Scope, alter, validate_broker, validate_topic};
 pub use broker::{BrokerConfig, CleanerConfig, GroupConfig, Listener, PreflightMode};
@@ -26,6 +27,7 @@ pub use load::{ConfigError, load, load_for_inspection};
 pub use notice::Notice;
 pub use replication::ReplicationConfig;
 pub use topic::TopicConfig;
+pub use transactions::TransactionConfig;
 
 /// Settings by name, as text: what a topic overrides, or the defaults set on a running broker.
 pub type Overrides = std::collections::BTreeMap<String, String>;

@@ -47,7 +47,7 @@ fn a_combined_kafka_node_loads_without_a_warning() {
              listeners=plaintext://:9092,CONTROLLER://:9093,V6://[::1]:9094 controller.listener.names=CONTROLLER
              advertised.listeners=CONTROLLER://localhost:9093,V6://edge:19094 inter.broker.listener.name=PLAINTEXT
              listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,V6:PLAINTEXT,SSL:SSL
-             num.io.threads=8 num.network.threads=3 transaction.state.log.min.isr=1 log.index.interval.bytes=1
+             num.io.threads=8 num.network.threads=3 transaction.two.phase.commit.enable=false log.index.interval.bytes=1
              share.coordinator.state.topic.min.isr=1 listener.name.ssl.ssl.key.password=hunter2",
         ),
     )
@@ -61,7 +61,7 @@ fn a_combined_kafka_node_loads_without_a_warning() {
     assert!(!loaded.notices.iter().any(Notice::is_warning));
     let log: String = loaded.notices.iter().map(|notice| format!("{notice}\n")).collect();
     assert!(log.contains("num.io.threads, num.network.threads. Means nothing here"), "{log}");
-    assert!(log.contains("log.index.interval.bytes") && log.contains("no transactions") && !log.contains("hunter2"));
+    assert!(log.contains("log.index.interval.bytes") && log.contains("no two-phase") && !log.contains("hunter2"));
     let entries = describe_broker(&loaded.config, &Overrides::new(), &Overrides::new());
     let secret = named(&entries, "listener.name.ssl.ssl.key.password");
     assert_eq!((secret.sensitive, &secret.value), (true, &None));

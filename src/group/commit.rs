@@ -1,6 +1,6 @@
 //! OffsetCommit, OffsetFetch and OffsetDelete.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
@@ -8,13 +8,70 @@ use kafka_protocol::messages::offset_delete_response::{OffsetDeleteResponseParti
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
 use kafka_protocol::messages::offset_fetch_response::{OffsetFetchResponsePartitions, OffsetFetchResponseTopics};
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, TopicName};
+use uuid::Uuid;
 
 use super::coordinator::{Groups, with_group};
-use super::name::{MAX_STRING_BYTES, Name};
+use super::env::Env;
 use super::offsets::Committed;
 use super::records::Key;
 use super::state::Membership;
 use super::{check_group_id, error_code};
+use crate::coordinator::{MAX_STRING_BYTES, Name, Record};
+
+/// The offsets of one request that have passed the checks, and are not stored yet.
+pub struct Commit<'a> {
+    pub(super) group_id: &'a str,
+    pub(super) offsets: Vec<(&'a str, i32, Committed)>,
+    pub(super) records: Vec<Record>,
+    expires_at: Option<i64>,
+    size: usize,
+}
+
+impl<'a> Commit<'a> {
+    pub(super) fn new(group_id: &'a str, expires_at: Option<i64>) -> Self {
+        Self { group_id, offsets: Vec::new(), records: Vec::new(), expires_at, size: 0 }
+    }
+
+    pub(super) fn offer(
+        &mut self,
+        env: &Env,
+        (topic, partition): (&'a str, i32),
+        (offset, leader_epoch): (i64, i32),
+        metadata: Option<&str>,
+    ) -> Result<(), ResponseError> {
+        self.check_size(env)?;
+        let known = env.topics.find(topic).filter(|known| (0..known.partitions).contains(&partition));
+        let known = known.ok_or(ResponseError::UnknownTopicOrPartition)?;
+        if metadata.map_or(0, str::len) > env.config.offset_metadata_max_bytes.min(MAX_STRING_BYTES) {
+            return Err(ResponseError::OffsetMetadataTooLarge);
+        }
+        let committed = Committed {
+            offset,
+            leader_epoch,
+            metadata: metadata.map(Name::new).unwrap_or_default(),
+            committed_at: env.now.unix_ms,
+            expires_at: self.expires_at,
+            topic_id: Some(known.id),
+        };
+        let record = committed.record(self.group_id, topic, partition);
+        self.size += record.size();
+        self.records.push(record);
+        self.offsets.push((topic, partition, committed));
+        Ok(())
+    }
+
+    pub(super) fn check_size(&self, env: &Env) -> Result<(), ResponseError> {
+        if self.size <= env.max_batch_bytes { Ok(()) } else { Err(ResponseError::InvalidCommitOffsetSize) }
+    }
+
+    pub(super) fn note_topics(&self, committed_topics: &mut BTreeMap<Name, Uuid>) {
+        for (topic, _, committed) in &self.offsets {
+            if let Some(id) = committed.topic_id.filter(|_| !committed_topics.contains_key(*topic)) {
+                committed_topics.insert(Name::new(topic), id);
+            }
+        }
+    }
+}
 
 impl Groups {
     /// An error stands for every partition of the request.
@@ -25,54 +82,26 @@ impl Groups {
     ) -> Result<OffsetCommitResponse, ResponseError> {
         self.admit_commit(request, version)?;
         let (group_id, env) = (request.group_id.as_str(), &mut self.env);
-        let max_metadata = env.config.offset_metadata_max_bytes.min(MAX_STRING_BYTES);
         let expires_at =
             (request.retention_time_ms != -1).then(|| env.now.unix_ms.saturating_add(request.retention_time_ms));
-        let (mut accepted, mut size) = (Vec::new(), 0);
-        let mut response = OffsetCommitResponse::default();
+        let (mut commit, mut response) = (Commit::new(group_id, expires_at), OffsetCommitResponse::default());
         for topic in &request.topics {
-            let known = env.topics.find(&topic.name);
-            let mut partitions = Vec::with_capacity(topic.partitions.len());
-            for partition in &topic.partitions {
-                let (index, metadata) = (partition.partition_index, partition.committed_metadata.as_deref());
-                let result = match known.filter(|known| (0..known.partitions).contains(&index)) {
-                    None => Err(ResponseError::UnknownTopicOrPartition),
-                    Some(_) if metadata.map_or(0, str::len) > max_metadata => {
-                        Err(ResponseError::OffsetMetadataTooLarge)
-                    }
-                    Some(known) => {
-                        let committed = Committed {
-                            offset: partition.committed_offset,
-                            leader_epoch: partition.committed_leader_epoch,
-                            metadata: metadata.map(Name::new).unwrap_or_default(),
-                            committed_at: env.now.unix_ms,
-                            expires_at,
-                            topic_id: Some(known.id),
-                        };
-                        let record = committed.record(group_id, &topic.name, index);
-                        size += record.size();
-                        if size > env.max_batch_bytes {
-                            return Err(ResponseError::InvalidCommitOffsetSize);
-                        }
-                        accepted.push((topic.name.as_str(), known.id, index, committed, record));
-                        Ok(())
-                    }
-                };
-                let answer = OffsetCommitResponsePartition::default().with_partition_index(index);
-                partitions.push(answer.with_error_code(error_code(result)));
-            }
+            let partitions = topic.partitions.iter().map(|asked| {
+                let position = (asked.committed_offset, asked.committed_leader_epoch);
+                let metadata = asked.committed_metadata.as_deref();
+                let result = commit.offer(env, (&topic.name, asked.partition_index), position, metadata);
+                let answer = OffsetCommitResponsePartition::default().with_partition_index(asked.partition_index);
+                answer.with_error_code(error_code(result))
+            });
             let answer = OffsetCommitResponseTopic::default().with_name(topic.name.clone());
-            response.topics.push(answer.with_partitions(partitions));
+            response.topics.push(answer.with_partitions(partitions.collect()));
         }
+        commit.check_size(env)?;
+        commit.note_topics(&mut self.committed_topics);
         with_group(&mut self.groups, group_id, |group| {
-            for (topic, topic_id, partition, committed, record) in accepted {
-                if !self.committed_topics.contains_key(topic) {
-                    self.committed_topics.insert(Name::new(topic), topic_id);
-                }
-                group.offsets.insert(topic, partition, committed);
-                env.write(record);
-            }
+            commit.offsets.into_iter().for_each(|(topic, index, offset)| group.offsets.insert(topic, index, offset));
         });
+        commit.records.into_iter().for_each(|record| env.write(record));
         Ok(response)
     }
 
@@ -105,6 +134,7 @@ impl Groups {
     pub fn fetch_offsets(
         &self,
         request: &OffsetFetchRequestGroup,
+        require_stable: bool,
     ) -> Result<Vec<OffsetFetchResponseTopics>, ResponseError> {
         let group = self.groups.get(request.group_id.as_str());
         if let Some(Membership::Consumer(group)) = group.map(|group| &group.membership)
@@ -112,11 +142,17 @@ impl Groups {
         {
             group.check_epoch(request.member_id.as_deref().unwrap_or_default(), request.member_epoch)?;
         }
+        let fetched = |topic: &str, index, committed| match require_stable
+            && group.is_some_and(|group| group.offsets.pending.contains(topic, index))
+        {
+            true => fetched(index, None).with_error_code(ResponseError::UnstableOffsetCommit.code()),
+            false => fetched(index, committed),
+        };
         let answer =
             |name, partitions| OffsetFetchResponseTopics::default().with_name(name).with_partitions(partitions);
         let Some(topics) = &request.topics else {
             let all = group.into_iter().flat_map(|group| group.offsets.topics()).map(|(name, partitions)| {
-                let partitions = partitions.iter().map(|(index, committed)| fetched(*index, Some(committed)));
+                let partitions = partitions.iter().map(|(index, committed)| fetched(name, *index, Some(committed)));
                 answer(TopicName(name.wire()), partitions.collect())
             });
             return Ok(all.collect());
@@ -127,7 +163,8 @@ impl Groups {
             let partitions = topic.partition_indexes.iter().filter_map(|&index| {
                 let committed = group.and_then(|group| group.offsets.get(&topic.name, index));
                 let is_short = committed.is_none_or(|committed| committed.metadata.is_empty());
-                (is_short || answered.insert((topic.name.as_str(), index))).then(|| fetched(index, committed))
+                (is_short || answered.insert((topic.name.as_str(), index)))
+                    .then(|| fetched(&topic.name, index, committed))
             });
             answer(topic.name.clone(), partitions.collect())
         });

@@ -12,12 +12,13 @@ use uuid::Uuid;
 use super::classic::Invitations;
 use super::consumer::ConsumerGroup;
 use super::env::{Env, Output, Topics};
-use super::name::Name;
 use super::offsets::Committed;
-use super::records::{Key, Malformed};
+use super::records::Key;
 use super::state::{Group, Membership};
-use super::timers::{Now, Timer, Timers};
+use super::timers::{Timer, Timers};
+use super::transactional::OpenTransactions;
 use crate::config::GroupConfig;
+use crate::coordinator::{Malformed, Name, Now};
 
 pub struct Coordinator(Groups);
 
@@ -27,6 +28,7 @@ pub struct Groups {
     pub(super) groups: BTreeMap<Name, Group>,
     /// The topics that may have offsets here. Checking them spares most changes of metadata a visit to every group.
     pub(super) committed_topics: BTreeMap<Name, Uuid>,
+    pub(super) open: OpenTransactions,
     pub(super) invitations: Invitations,
     pub(super) env: Env,
 }
@@ -41,9 +43,7 @@ impl Coordinator {
             let interval = env.config.offsets_retention_check_interval.max(Duration::from_millis(1));
             env.timers.set(Timer::Retention, now.steady.saturating_add(interval));
         }
-        let mut output = std::mem::take(&mut env.output);
-        output.batches.retain(|batch| !batch.is_empty());
-        (answer, output)
+        (answer, std::mem::take(&mut env.output))
     }
 
     /// When [`Groups::run_timers`] next has work, on the steady clock.
@@ -130,9 +130,22 @@ pub(super) fn with_group<T>(groups: &mut BTreeMap<Name, Group>, id: &str, change
 #[derive(Default)]
 pub struct Loader {
     groups: BTreeMap<Name, Group>,
+    open: OpenTransactions,
 }
 
 impl Loader {
+    /// A record that counts only if its producer's next marker is a commit.
+    pub fn replay_pending(&mut self, producer_id: i64, key: &[u8], value: Option<&[u8]>) -> Result<(), Malformed> {
+        if let (Some((id, Key::Offset { topic, partition })), Some(value)) = (Key::decode(key)?, value) {
+            self.open.add(&mut self.groups, producer_id, id, [(topic, partition, Committed::decode(value)?)]);
+        }
+        Ok(())
+    }
+
+    pub fn replay_marker(&mut self, producer_id: i64, commit: bool) {
+        self.open.end(&mut self.groups, producer_id, commit);
+    }
+
     pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), Malformed> {
         let Some((id, key)) = Key::decode(key)? else { return Ok(()) };
         with_group(&mut self.groups, id, |group| {
@@ -180,8 +193,13 @@ impl Loader {
             random,
             output: Output::default(),
         };
-        let groups =
-            Groups { groups: self.groups, committed_topics: BTreeMap::new(), invitations: Invitations::default(), env };
+        let groups = Groups {
+            groups: self.groups,
+            committed_topics: BTreeMap::new(),
+            open: self.open,
+            invitations: Invitations::default(),
+            env,
+        };
         let mut coordinator = Coordinator(groups);
         let ((), output) = coordinator.step(now, |groups| {
             groups.delete_offsets_if(|name, committed| {
@@ -192,7 +210,9 @@ impl Loader {
                     Membership::Classic(group) => group.resume(&mut groups.env),
                     Membership::Consumer(group) => group.resume(&mut groups.env),
                 }
-                let live = group.offsets.topics().filter_map(|(name, _)| Some((name.clone(), topics.find(name)?.id)));
+                let pending = group.offsets.pending.latest().map(|(name, ..)| name);
+                let names = group.offsets.topics().map(|(name, _)| name).chain(pending);
+                let live = names.filter_map(|name| Some((name.clone(), topics.find(name)?.id)));
                 groups.committed_topics.extend(live);
             }
         });

@@ -6,10 +6,9 @@ use std::time::Duration;
 use kafka_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
 use uuid::Uuid;
 
-use super::name::Name;
-use super::records::Record;
-use super::timers::{Now, Timeout, Timer, Timers};
+use super::timers::{Timeout, Timer, Timers};
 use crate::config::GroupConfig;
+use crate::coordinator::{Name, Now, Record};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TopicInfo {
@@ -42,17 +41,7 @@ pub enum Reply {
     Sync(SyncGroupResponse),
 }
 
-/// The work that one step leaves behind. No answer of that step, here or returned, may reach a client before
-/// these records and all earlier ones are committed.
-#[derive(Default)]
-#[must_use]
-pub struct Output {
-    /// Each must be stored whole or not at all.
-    pub batches: Vec<Vec<Record>>,
-    pub replies: Vec<(Ticket, Reply)>,
-    /// The size of the last batch.
-    open_bytes: usize,
-}
+pub type Output = crate::coordinator::Output<(Ticket, Reply)>;
 
 pub struct Env {
     pub config: GroupConfig,
@@ -68,27 +57,16 @@ pub struct Env {
 }
 
 impl Env {
-    /// Stores a record together with the others of this step.
     pub fn write(&mut self, record: Record) {
-        self.output.open_bytes += record.size();
-        match self.output.batches.last_mut() {
-            Some(batch) => batch.push(record),
-            None => self.output.batches.push(vec![record]),
-        }
+        self.output.write(record);
     }
 
-    /// Says that the records so far make sense without those that follow.
     pub fn may_split_batch(&mut self) {
-        // Readers of the topic fetch a batch whole, and none may outgrow a segment.
-        const ENOUGH_BYTES: usize = 64 << 10;
-        if self.output.open_bytes >= ENOUGH_BYTES {
-            self.output.open_bytes = 0;
-            self.output.batches.push(Vec::new());
-        }
+        self.output.may_split_batch();
     }
 
     pub fn reply(&mut self, ticket: Ticket, reply: Reply) {
-        self.output.replies.push((ticket, reply));
+        self.output.effects.push((ticket, reply));
     }
 
     pub fn start_timer(&mut self, group: &Name, timeout: Timeout, after: Duration) {

@@ -14,10 +14,9 @@ use uuid::Uuid;
 use super::coordinator::{Coordinator, Groups, Loader};
 use super::env::{Output, Reply, Ticket};
 use super::load::{LoadError, replay};
-use super::records::Record;
-use super::timers::Now;
 use crate::cluster::Image;
 use crate::config::BrokerConfig;
+use crate::coordinator::{Now, Record};
 use crate::partition::{Acks, Appended, Partition, PartitionError};
 use crate::record::{BatchBuilder, Codec, HEADER_LEN, ValidBatch};
 use crate::runtime::{Event, in_background, now_ms, sleep, spawn, timeout};
@@ -161,7 +160,7 @@ impl Host {
                 }
             }
         }
-        for (ticket, reply) in output.replies {
+        for (ticket, reply) in output.effects {
             if let Some(sender) = running.parked.remove(&ticket) {
                 drop(sender.send((reply, running.basis)));
             }

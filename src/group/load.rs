@@ -1,7 +1,7 @@
 //! Reads a partition of `__consumer_offsets` back.
 
 use super::coordinator::Loader;
-use super::records::Malformed;
+use crate::coordinator::Malformed;
 use crate::partition::{Partition, PartitionError, ReadLimits};
 use crate::record::{BatchError, batches};
 use crate::runtime::yield_now;

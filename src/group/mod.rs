@@ -9,8 +9,8 @@ mod env;
 mod host;
 mod lag;
 mod load;
-mod name;
 mod offsets;
+mod pending;
 mod records;
 mod refusal;
 mod service;
@@ -18,13 +18,12 @@ mod state;
 #[cfg(test)]
 mod tests;
 mod timers;
+mod transactional;
 
 pub use classic::{join_refusal, sync_refusal};
 pub use coordinator::Groups;
 pub use env::{Caller, Reply};
 pub use host::Host;
-pub use name::Name;
-pub use records::partition_for;
 use refusal::check_group_id;
 pub use refusal::{Refusal, error_code};
 pub use service::GroupService;

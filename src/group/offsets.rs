@@ -1,12 +1,13 @@
-//! The committed offsets of one group.
+//! The offsets of one group: those that are committed, and those that wait for a transaction to end.
 
 use std::collections::BTreeMap;
 
 use uuid::Uuid;
 
 use super::env::Env;
-use super::name::Name;
-use super::records::{Key, Malformed, Reader, Record, Writer};
+use super::pending::Pending;
+use super::records::Key;
+use crate::coordinator::{Malformed, Name, Reader, Record, Writer};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Committed {
@@ -31,7 +32,7 @@ impl Committed {
         value.i64(self.committed_at);
         match (self.expires_at, self.topic_id) {
             (Some(expires_at), _) => value.i64(expires_at),
-            (None, Some(id)) => value.end_with_tag(id.as_bytes()),
+            (None, Some(id)) => value.end_with_tags(&[Some(id.as_bytes())]),
             (None, None) => value.end(),
         }
         Key::Offset { topic, partition }.record(group, value)
@@ -51,43 +52,70 @@ impl Committed {
 }
 
 #[derive(Default)]
-pub struct Offsets(BTreeMap<Name, BTreeMap<i32, Committed>>);
+pub struct Offsets {
+    stable: BTreeMap<Name, BTreeMap<i32, Committed>>,
+    pub pending: Pending,
+}
 
 impl Offsets {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.stable.is_empty() && self.pending.is_empty()
     }
 
     pub fn get(&self, topic: &str, partition: i32) -> Option<&Committed> {
-        self.0.get(topic)?.get(&partition)
+        self.stable.get(topic)?.get(&partition)
     }
 
     pub fn topics(&self) -> impl Iterator<Item = (&Name, &BTreeMap<i32, Committed>)> {
-        self.0.iter()
+        self.stable.iter()
     }
 
+    /// The last record of a key is the one that compaction keeps, so this also overrides open transactions.
     pub fn insert(&mut self, topic: &str, partition: i32, committed: Committed) {
-        match self.0.get_mut(topic) {
+        self.pending.remove(topic, partition);
+        self.set_stable(topic, partition, committed);
+    }
+
+    fn set_stable(&mut self, topic: &str, partition: i32, committed: Committed) {
+        match self.stable.get_mut(topic) {
             Some(partitions) => drop(partitions.insert(partition, committed)),
-            None => drop(self.0.insert(Name::new(topic), BTreeMap::from([(partition, committed)]))),
+            None => drop(self.stable.insert(Name::new(topic), BTreeMap::from([(partition, committed)]))),
+        }
+    }
+
+    pub fn end_transaction(&mut self, producer_id: i64, commit: bool) {
+        for (topic, partition, committed) in self.pending.end(producer_id, commit) {
+            self.set_stable(&topic, partition, committed);
         }
     }
 
     /// Whether there was such an offset.
     pub fn remove(&mut self, topic: &str, partition: i32) -> bool {
-        let Some(partitions) = self.0.get_mut(topic) else { return false };
+        let was_pending = self.pending.remove(topic, partition);
+        let Some(partitions) = self.stable.get_mut(topic) else { return was_pending };
         let found = partitions.remove(&partition).is_some();
         if partitions.is_empty() {
-            self.0.remove(topic);
+            self.stable.remove(topic);
         }
-        found
+        found || was_pending
     }
 
     /// Removes offsets from memory and from the log.
     pub fn delete_if(&mut self, group: &str, env: &mut Env, doomed: impl Fn(&str, &Committed) -> bool) {
-        self.0.retain(|topic, partitions| {
+        let pending = self.pending.latest().filter(|(topic, _, committed)| doomed(topic, committed));
+        for (topic, partition) in pending.map(|(topic, partition, _)| (topic.clone(), partition)).collect::<Vec<_>>() {
+            self.remove(&topic, partition);
+            env.write(Key::Offset { topic: &topic, partition }.tombstone(group));
+            env.may_split_batch();
+        }
+        self.delete_settled_if(group, env, doomed);
+    }
+
+    /// As `delete_if`, but spares the partitions of open transactions.
+    pub fn delete_settled_if(&mut self, group: &str, env: &mut Env, doomed: impl Fn(&str, &Committed) -> bool) {
+        self.stable.retain(|topic, partitions| {
             partitions.retain(|&partition, committed| {
-                let delete = doomed(topic, committed);
+                let delete = doomed(topic, committed) && !self.pending.contains(topic, partition);
                 if delete {
                     env.write(Key::Offset { topic, partition }.tombstone(group));
                     env.may_split_batch();

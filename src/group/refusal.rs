@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 
-use super::name::MAX_STRING_BYTES;
+use crate::coordinator::MAX_STRING_BYTES;
 
 /// An error code, with words for the responses that have room for them.
 #[derive(Clone, Debug)]

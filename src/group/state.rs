@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::classic::ClassicGroup;
 use super::consumer::ConsumerGroup;
 use super::env::Env;
-use super::name::Name;
 use super::offsets::Offsets;
+use crate::coordinator::Name;
 
 /// The protocol type of groups whose members read topics, as opposed to Connect workers and the like.
 pub const CONSUMER_PROTOCOL_TYPE: &str = "consumer";
@@ -93,7 +93,7 @@ impl Group {
             Membership::Classic(group) => group.empty_since(),
             Membership::Consumer(_) => None,
         };
-        self.offsets.delete_if(&id, env, |topic, committed| {
+        self.offsets.delete_settled_if(&id, env, |topic, committed| {
             let last_used = committed.committed_at.max(empty_since.unwrap_or(i64::MIN));
             !in_use.contains(topic) && now >= committed.expires_at.unwrap_or(last_used.saturating_add(retention))
         });

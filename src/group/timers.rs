@@ -3,16 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::name::Name;
-
-/// A moment, on both clocks.
-#[derive(Clone, Copy, Debug)]
-pub struct Now {
-    /// Since a fixed point; never steps. Timeouts use it.
-    pub steady: Duration,
-    /// Records and retention use it, because they outlive the process.
-    pub unix_ms: i64,
-}
+use crate::coordinator::Name;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {

@@ -10,7 +10,8 @@ use crate::api::handler::Context;
 use crate::api::scatter::Scatter;
 use crate::broker::Shard;
 use crate::cluster::OFFSETS_TOPIC;
-use crate::group::{Caller, Groups, Host, Name, partition_for};
+use crate::coordinator::{Name, partition_for};
+use crate::group::{Caller, Groups, Host};
 
 pub fn caller(cx: &Context) -> Caller {
     // The slash is how Java prints an address, and tools expect it.
@@ -55,7 +56,7 @@ pub async fn ask_each<Question, T, E>(
     cx: &Context,
     questions: Vec<Question>,
     id_of: fn(&Question) -> &GroupId,
-    input: fn(&mut Groups, &Question) -> Result<T, E>,
+    input: impl Fn(&mut Groups, &Question) -> Result<T, E> + Copy + Send + 'static,
 ) -> Vec<(Question, Result<T, E>)>
 where
     Question: Send + 'static,

@@ -8,7 +8,7 @@ use kafka_protocol::protocol::StrBytes;
 use crate::api::admin::ensure_offsets_topic;
 use crate::api::handler::{Context, Handler};
 use crate::cluster::{Image, OFFSETS_TOPIC};
-use crate::group::partition_for;
+use crate::coordinator::partition_for;
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;

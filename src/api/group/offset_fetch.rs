@@ -9,6 +9,7 @@ use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
 use super::coordinator::{ask, ask_each, home};
 use crate::api::handler::{Context, Handler};
+use crate::group::Groups;
 
 impl Handler for OffsetFetchRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=9;
@@ -17,7 +18,8 @@ impl Handler for OffsetFetchRequest {
         if cx.version < 8 {
             return fetch_one(self, cx).await;
         }
-        let answers = ask_each(cx, self.groups, |asked| &asked.group_id, |groups, asked| groups.fetch_offsets(asked));
+        let fetch = move |groups: &mut Groups, asked: &_| groups.fetch_offsets(asked, self.require_stable);
+        let answers = ask_each(cx, self.groups, |asked| &asked.group_id, fetch);
         let groups = answers.await.into_iter().map(|(asked, answer)| {
             let group = OffsetFetchResponseGroup::default().with_group_id(asked.group_id);
             match answer {
@@ -47,7 +49,7 @@ async fn fetch_one(request: OffsetFetchRequest, cx: &Context) -> OffsetFetchResp
     });
     let asked = OffsetFetchRequestGroup::default().with_group_id(request.group_id).with_topics(topics);
     let response = OffsetFetchResponse::default();
-    match ask(cx, home(cx, &asked.group_id), move |groups| groups.fetch_offsets(&asked)).await {
+    match ask(cx, home(cx, &asked.group_id), move |groups| groups.fetch_offsets(&asked, request.require_stable)).await {
         Ok(topics) => response.with_topics(topics.into_iter().map(in_old_form).collect()),
         Err(error) if cx.version >= 2 => response.with_error_code(code(error)),
         // Version 1 has no error but those of the partitions.
@@ -71,6 +73,7 @@ fn in_old_form(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
             .with_committed_offset(partition.committed_offset)
             .with_committed_leader_epoch(partition.committed_leader_epoch)
             .with_metadata(partition.metadata)
+            .with_error_code(partition.error_code)
     });
     OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
 }

@@ -22,6 +22,7 @@ pub(in crate::config) static SECTIONS: &[(&str, &[Setting])] = &[
     ("Topics and storage", STORAGE),
     ("Cleaner", CLEANER),
     ("Consumer groups", GROUPS),
+    ("Transactions", TRANSACTIONS),
 ];
 
 const NODE: &[Setting] = &[
@@ -260,4 +261,41 @@ const GROUPS: &[Setting] = &[
     ),
     row("offsets.topic.replication.factor", REPLICATION_FACTOR, "1", "The replicas of __consumer_offsets."),
     row("offsets.topic.segment.bytes", int(1 << 20), "104857600", "The segment.bytes of __consumer_offsets."),
+];
+
+const TRANSACTIONS: &[Setting] = &[
+    row(
+        "transaction.max.timeout.ms",
+        int(1),
+        "900000",
+        "The longest transaction.timeout.ms that a producer may ask for.",
+    ),
+    row(
+        "transaction.abort.timed.out.transaction.cleanup.interval.ms",
+        int(1),
+        "10000",
+        "How often transactions that have outlived their timeout are looked for, and aborted.",
+    ),
+    row("transactional.id.expiration.ms", int(1), "604800000", "How long an unused transactional id is remembered."),
+    row(
+        "transaction.remove.expired.transaction.cleanup.interval.ms",
+        int(1),
+        "3600000",
+        "How often expired transactional ids are looked for.",
+    ),
+    row(
+        "transaction.partition.verification.enable",
+        Kind::Bool,
+        "true",
+        "Whether a leader asks the coordinator before it takes an older client's first write of a transaction.",
+    ),
+    row(
+        "transaction.state.log.num.partitions",
+        int(1),
+        "50",
+        "The partitions of __transaction_state, fixed when it is created.",
+    ),
+    row("transaction.state.log.replication.factor", REPLICATION_FACTOR, "1", "The replicas of __transaction_state."),
+    row("transaction.state.log.min.isr", int(1), "1", "The min.insync.replicas of __transaction_state."),
+    row("transaction.state.log.segment.bytes", int(1 << 20), "104857600", "The segment.bytes of __transaction_state."),
 ];

@@ -50,14 +50,16 @@ pub(in crate::config) static IGNORED: &[Ignored] = &[
     },
     Ignored {
         status: Status::MissingFeature,
-        why: "this version has no transactions",
+        why: "this version has no two-phase commit",
+        prefixes: &[],
+        names: "transaction.two.phase.commit.enable",
+    },
+    Ignored {
+        status: Status::Meaningless,
+        why: "the transaction coordinator sizes its own reads, and waits for markers without polling",
         prefixes: &[],
         names: "add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms \
-            transaction.abort.timed.out.transaction.cleanup.interval.ms transaction.max.timeout.ms \
-            transaction.partition.verification.enable transaction.remove.expired.transaction.cleanup.interval.ms \
-            transaction.state.log.load.buffer.size transaction.state.log.min.isr \
-            transaction.state.log.num.partitions transaction.state.log.replication.factor \
-            transaction.state.log.segment.bytes transaction.two.phase.commit.enable transactional.id.expiration.ms",
+            transaction.state.log.load.buffer.size",
     },
     Ignored {
         status: Status::MissingFeature,

@@ -8,8 +8,8 @@ use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 
 use super::{ClassicGroup, Member, Phase, join_refusal};
+use crate::coordinator::Name;
 use crate::group::env::{Caller, Env, Reply, Ticket};
-use crate::group::name::Name;
 use crate::group::timers::{Timeout, from_millis};
 
 /// Old clients join anew each time their request times out. This clears out the attempts that they gave up on.

@@ -14,9 +14,9 @@ use kafka_protocol::messages::GroupId;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 
 use super::env::{Env, Reply, Ticket};
-use super::name::Name;
 use super::state::{CONSUMER_PROTOCOL_TYPE, InUse};
 use super::timers::Timeout;
+use crate::coordinator::Name;
 use crate::protocol::decode_subscription;
 pub use requests::{Invitations, join_refusal, sync_refusal};
 pub use stored::decode;
@@ -199,7 +199,7 @@ impl ClassicGroup {
         self.members.get_key_value(member_id).map(|(id, _)| id.clone()).ok_or(ResponseError::UnknownMemberId)
     }
 
-    fn identify_in_generation(
+    pub fn identify_in_generation(
         &self,
         member_id: &str,
         instance_id: Option<&str>,

@@ -8,8 +8,8 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
 use super::{ClassicGroup, Phase, sync_refusal};
+use crate::coordinator::Name;
 use crate::group::env::{Env, Reply, Ticket};
-use crate::group::name::Name;
 use crate::group::timers::Timeout;
 
 impl ClassicGroup {

@@ -10,10 +10,10 @@ use kafka_protocol::messages::{
 
 use super::join::Join;
 use super::{ClassicGroup, Phase};
+use crate::coordinator::{MAX_STRING_BYTES, Name};
 use crate::group::check_group_id;
 use crate::group::coordinator::{Groups, with_group};
 use crate::group::env::{Caller, Env, Reply, Ticket};
-use crate::group::name::{MAX_STRING_BYTES, Name};
 use crate::group::state::Membership;
 use crate::group::timers::from_millis;
 

@@ -3,9 +3,9 @@
 use bytes::Bytes;
 
 use super::{ClassicGroup, Member, Phase};
+use crate::coordinator::{Malformed, Name, Reader, Record, Writer};
 use crate::group::env::Env;
-use crate::group::name::Name;
-use crate::group::records::{Key, Malformed, Reader, Record, Writer};
+use crate::group::records::Key;
 use crate::group::timers::{Timeout, from_millis, to_millis};
 
 impl ClassicGroup {

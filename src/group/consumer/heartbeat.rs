@@ -10,9 +10,9 @@ use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest as Request, Consume
 use super::assignor::Topic;
 use super::reconcile::{Progress, Stage};
 use super::{AWAY_EPOCH, ConsumerGroup, JOIN_EPOCH, LEAVE_EPOCH, Member, Partitions, Subscription, by_topic, stored};
+use crate::coordinator::Name;
 use crate::group::Refusal;
 use crate::group::env::{Caller, Env};
-use crate::group::name::Name;
 use crate::group::timers::{Timeout, from_millis, to_millis};
 
 impl Subscription {

@@ -19,11 +19,12 @@ use kafka_protocol::messages::{GroupId, TopicName};
 use uuid::Uuid;
 
 use super::env::Env;
-use super::name::Name;
 use super::state::InUse;
 use super::timers::Timeout;
 use assignor::Assignor;
 use reconcile::{Progress, Stage};
+
+use crate::coordinator::Name;
 
 /// Topic ids and partition numbers.
 type Partitions = BTreeSet<(Uuid, i32)>;

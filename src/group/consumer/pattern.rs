@@ -8,8 +8,8 @@ use regex_automata::nfa::thompson;
 use regex_automata::util::syntax;
 use regex_automata::{Anchored, Input};
 
+use crate::coordinator::Name;
 use crate::group::env::Topics;
-use crate::group::name::Name;
 
 const MAX_COMPILED_BYTES: usize = 1 << 20;
 const MAX_AUTOMATON_BYTES: usize = 4 << 20;

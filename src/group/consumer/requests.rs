@@ -4,10 +4,10 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 
 use super::{AWAY_EPOCH, ConsumerGroup, JOIN_EPOCH, pattern};
+use crate::coordinator::MAX_STRING_BYTES;
 use crate::group::Refusal;
 use crate::group::coordinator::{Groups, with_group};
 use crate::group::env::{Caller, Env};
-use crate::group::name::MAX_STRING_BYTES;
 use crate::group::state::Membership;
 
 impl Groups {

@@ -2,9 +2,9 @@
 
 use super::reconcile::{Progress, Stage};
 use super::{ConsumerGroup, Member, Partitions, Subscription, by_topic};
+use crate::coordinator::{Malformed, Name, Reader, Record, Writer};
 use crate::group::env::Env;
-use crate::group::name::Name;
-use crate::group::records::{Key, Malformed, Reader, Record, Writer};
+use crate::group::records::Key;
 use crate::group::timers::{Timeout, from_millis, to_millis};
 
 pub fn subscription(group: &str, member: &str, subscription: &Subscription) -> Record {
@@ -101,7 +101,7 @@ impl ConsumerGroup {
     pub(super) fn epoch_record(&self) -> Record {
         let mut value = Writer::flexible(0);
         value.i32(self.epoch);
-        value.end_with_tag(&self.topics_hash.to_be_bytes());
+        value.end_with_tags(&[Some(&self.topics_hash.to_be_bytes())]);
         Key::GroupEpoch.record(&self.id, value)
     }
 

@@ -3,7 +3,8 @@ use kafka_protocol::messages::consumer_group_heartbeat_request::TopicPartitions;
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest as Request, GroupId, TopicName};
 
 use super::classic::joining as joining_classic;
-use super::{GROUP, MAX_BATCH_BYTES, Record, Rig, at, caller, compacted};
+use super::{GROUP, MAX_BATCH_BYTES, Rig, at, caller, compacted};
+use crate::coordinator::Record;
 
 pub fn beating(member: &'static str, epoch: i32) -> Request {
     Request::default().with_group_id(GroupId(GROUP.into())).with_member_id(member.into()).with_member_epoch(epoch)

@@ -4,6 +4,7 @@ mod classic;
 mod consumer;
 mod offsets;
 mod simulation;
+mod transactional;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,10 +14,8 @@ use uuid::Uuid;
 
 use super::coordinator::{Coordinator, Groups, Loader};
 use super::env::{Caller, Output, Reply, Ticket, TopicInfo, Topics};
-use super::name::Name;
-use super::records::Record;
-use super::timers::Now;
 use crate::config::{BrokerConfig, GroupConfig};
+use crate::coordinator::{Name, Now, Record};
 
 const GROUP: &str = "group";
 const MAX_BATCH_BYTES: usize = 100_000;
@@ -113,7 +112,7 @@ impl Rig {
 
     fn absorb(&mut self, output: Output) {
         self.log.extend(output.batches.into_iter().flatten());
-        self.replies.extend(output.replies);
+        self.replies.extend(output.effects);
     }
 
     fn wait(&mut self, seconds: u64) {

@@ -30,7 +30,7 @@ impl Rig {
     /// Every offset of the group, by topic name.
     pub fn committed(&mut self) -> Vec<i64> {
         let request = OffsetFetchRequestGroup::default().with_group_id(GroupId(GROUP.into())).with_topics(None);
-        let topics = self.step(|groups| groups.fetch_offsets(&request)).unwrap();
+        let topics = self.step(|groups| groups.fetch_offsets(&request, false)).unwrap();
         topics.iter().flat_map(|topic| &topic.partitions).map(|partition| partition.committed_offset).collect()
     }
 

@@ -3,6 +3,7 @@
 mod admin;
 mod data;
 mod group;
+mod txn;
 
 use kafka_protocol::messages::ApiKey;
 
@@ -40,6 +41,13 @@ pub fn request(api_key: i16) -> Option<&'static Layout> {
         ApiKey::DescribeTopicPartitions => admin::DESCRIBE_TOPIC_PARTITIONS,
         ApiKey::DescribeAcls => admin::DESCRIBE_ACLS,
         ApiKey::ListPartitionReassignments => admin::LIST_PARTITION_REASSIGNMENTS,
+        ApiKey::AddPartitionsToTxn => txn::ADD_PARTITIONS_TO_TXN,
+        ApiKey::AddOffsetsToTxn => txn::ADD_OFFSETS_TO_TXN,
+        ApiKey::EndTxn => txn::END_TXN,
+        ApiKey::WriteTxnMarkers => txn::WRITE_TXN_MARKERS,
+        ApiKey::TxnOffsetCommit => txn::TXN_OFFSET_COMMIT,
+        ApiKey::DescribeTransactions => txn::DESCRIBE_TRANSACTIONS,
+        ApiKey::ListTransactions => txn::LIST_TRANSACTIONS,
         ApiKey::FindCoordinator => group::FIND_COORDINATOR,
         ApiKey::JoinGroup => group::JOIN_GROUP,
         ApiKey::SyncGroup => group::SYNC_GROUP,

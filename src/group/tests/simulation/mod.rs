@@ -152,7 +152,7 @@ impl World {
 
     fn step(&mut self, input: impl FnOnce(&mut Groups) -> Option<(Ticket, Answer)>) {
         let (answer, output) = self.coordinator.step(at(self.now), input);
-        let answers = output.replies.into_iter().map(|(ticket, reply)| (ticket, Answer::Deferred(reply)));
+        let answers = output.effects.into_iter().map(|(ticket, reply)| (ticket, Answer::Deferred(reply)));
         self.uncommitted.push_back((output.batches.concat(), answers.chain(answer).collect()));
     }
 

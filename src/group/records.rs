@@ -1,24 +1,6 @@
-//! The keys of `__consumer_offsets`, and where a group's records go. Each value is encoded beside the state that
-//! it holds.
+//! The keys of `__consumer_offsets`. Each value is encoded beside the state that it holds.
 
-mod wire;
-
-pub use wire::{Malformed, Reader, Writer};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Record {
-    pub key: Vec<u8>,
-    /// `None` is a tombstone.
-    pub value: Option<Vec<u8>>,
-}
-
-impl Record {
-    /// An upper bound on the bytes that this takes in a batch.
-    pub fn size(&self) -> usize {
-        const FRAMING_BYTES: usize = 20;
-        FRAMING_BYTES + self.key.len() + self.value.as_ref().map_or(0, Vec::len)
-    }
-}
+use crate::coordinator::{Malformed, Reader, Record, Writer};
 
 /// What a record says about its group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,23 +63,9 @@ impl<'a> Key<'a> {
     }
 }
 
-/// The partition of `__consumer_offsets` that holds a group: by Java's hash of the id, as in Kafka.
-pub fn partition_for(group: &str, partitions: i32) -> i32 {
-    let hash = group.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
-    hash.checked_abs().unwrap_or(0) % partitions.max(1)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn groups_are_placed_by_javas_string_hash() {
-        assert_eq!(partition_for("hello", i32::MAX), 99_162_322);
-        assert_eq!(partition_for("\u{1f600}", i32::MAX), 1_772_899, "a surrogate pair is two units");
-        assert_eq!(partition_for("hello world!", i32::MAX), 217_287_203, "the hash is negative");
-        assert_eq!(partition_for("polygenelubricants", 50), 0, "the hash is the lowest integer");
-    }
 
     #[test]
     fn an_offset_key_is_version_group_topic_and_partition() {

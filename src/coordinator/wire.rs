@@ -13,6 +13,8 @@ pub enum Malformed {
     Text,
     #[error("its value has version {0}, which is newer than this broker")]
     Version(i16),
+    #[error("it names state {0}, which is never stored")]
+    State(i8),
 }
 
 impl From<bytes::TryGetError> for Malformed {
@@ -27,7 +29,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Callers have checked that no string is longer than [`MAX_STRING_BYTES`](crate::group::name::MAX_STRING_BYTES).
+    /// Callers have checked that no string is longer than [`MAX_STRING_BYTES`](super::MAX_STRING_BYTES).
     pub fn fixed(version: i16) -> Self {
         let mut bytes = Vec::with_capacity(64);
         bytes.put_i16(version);
@@ -40,6 +42,10 @@ impl Writer {
 
     pub fn i8(&mut self, value: i8) {
         self.bytes.put_i8(value);
+    }
+
+    pub fn i16(&mut self, value: i16) {
+        self.bytes.put_i16(value);
     }
 
     pub fn i32(&mut self, value: i32) {
@@ -85,6 +91,13 @@ impl Writer {
         }
     }
 
+    pub fn null_array(&mut self) {
+        match self.flexible {
+            true => self.varint(0),
+            false => self.bytes.put_i32(-1),
+        }
+    }
+
     pub fn bytes(&mut self, bytes: &[u8]) {
         self.count(bytes.len());
         self.bytes.put_slice(bytes);
@@ -97,11 +110,14 @@ impl Writer {
         }
     }
 
-    /// Ends a flexible structure whose only tagged field has tag 0.
-    pub fn end_with_tag(&mut self, field: &[u8]) {
-        self.bytes.put_slice(&[1, 0]);
-        self.varint(field.len());
-        self.bytes.put_slice(field);
+    /// Ends a flexible structure with those of its tagged fields that are present. A field's place is its tag.
+    pub fn end_with_tags(&mut self, fields: &[Option<&[u8]>]) {
+        self.varint(fields.iter().flatten().count());
+        for (tag, field) in fields.iter().enumerate().filter_map(|(tag, field)| Some((tag, (*field)?))) {
+            self.varint(tag);
+            self.varint(field.len());
+            self.bytes.put_slice(field);
+        }
     }
 
     pub fn finish(self) -> Vec<u8> {
@@ -132,6 +148,10 @@ impl<'a> Reader<'a> {
 
     pub fn i8(&mut self) -> Result<i8, Malformed> {
         Ok(self.rest.try_get_i8()?)
+    }
+
+    pub fn i16(&mut self) -> Result<i16, Malformed> {
+        Ok(self.rest.try_get_i16()?)
     }
 
     pub fn i32(&mut self) -> Result<i32, Malformed> {
@@ -174,12 +194,16 @@ impl<'a> Reader<'a> {
         self.nullable_string()?.ok_or(Malformed::Length)
     }
 
-    pub fn count(&mut self) -> Result<usize, Malformed> {
+    pub fn nullable_count(&mut self) -> Result<Option<usize>, Malformed> {
         let count = match self.flexible {
             true => self.varint()?.checked_sub(1),
             false => usize::try_from(self.i32()?).ok(),
         };
-        count.filter(|count| *count <= self.rest.len()).ok_or(Malformed::Length)
+        if count.is_some_and(|count| count > self.rest.len()) { Err(Malformed::Length) } else { Ok(count) }
+    }
+
+    pub fn count(&mut self) -> Result<usize, Malformed> {
+        self.nullable_count()?.ok_or(Malformed::Length)
     }
 
     pub fn bytes(&mut self) -> Result<&'a [u8], Malformed> {
@@ -189,15 +213,20 @@ impl<'a> Reader<'a> {
 
     /// Ends a structure, and returns its field with tag 0 if it has one.
     pub fn end(&mut self) -> Result<Option<&'a [u8]>, Malformed> {
-        let mut first = None;
+        self.end_with_tags().map(|[first]| first)
+    }
+
+    /// Ends a structure, and returns its fields with the first `N` tags.
+    pub fn end_with_tags<const N: usize>(&mut self) -> Result<[Option<&'a [u8]>; N], Malformed> {
+        let mut known = [None; N];
         let fields = if self.flexible { self.varint()? } else { 0 };
         for _ in 0..fields {
             let (tag, length) = (self.varint()?, self.varint()?);
             let field = self.take(length)?;
-            if tag == 0 {
-                first = Some(field);
+            if let Some(place) = known.get_mut(tag) {
+                *place = Some(field);
             }
         }
-        Ok(first)
+        Ok(known)
     }
 }

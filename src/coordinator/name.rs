@@ -1,4 +1,4 @@
-//! Text that the coordinator keeps.
+//! Text that a coordinator keeps.
 
 use std::borrow::Borrow;
 use std::fmt;
