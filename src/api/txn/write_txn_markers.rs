@@ -1,0 +1,54 @@
+//! Coordinators here send their markers as messages between peers. This request is for tools that end a transaction
+//! by force.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::write_txn_markers_response::{
+    WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
+};
+use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
+
+use crate::api::handler::{Context, Handler};
+use crate::api::scatter::partition_of;
+use crate::broker::MarkerWrite;
+use crate::group::error_code;
+use crate::txn::Producer;
+
+impl Handler for WriteTxnMarkersRequest {
+    const VERSIONS: RangeInclusive<i16> = 1..=1;
+
+    async fn handle(self, cx: &Context) -> WriteTxnMarkersResponse {
+        let (image, mut writes) = (cx.image(), Vec::new());
+        for marker in &self.markers {
+            let producer = Producer { id: marker.producer_id.0, epoch: marker.producer_epoch };
+            let write = |log| MarkerWrite {
+                log,
+                producer,
+                commit: marker.transaction_result,
+                coordinator_epoch: marker.coordinator_epoch,
+                bumped_epoch: false,
+            };
+            for topic in &marker.topics {
+                writes.extend(topic.partition_indexes.iter().map(|index| match image.topic(&topic.name) {
+                    _ if producer.id < 0 || producer.epoch < 0 => Err(ResponseError::InvalidRequest),
+                    Some(topic) => partition_of(topic, *index).map(write),
+                    None => Err(ResponseError::UnknownTopicOrPartition),
+                }));
+            }
+        }
+        let mut written = cx.shard().write_markers(writes.iter().flatten().copied().collect()).await.into_iter();
+        let mut results = writes.into_iter().map(|write| write.and_then(|_| written.next().expect("one for each write")));
+        let markers = self.markers.into_iter().map(|marker| {
+            let topics = marker.topics.into_iter().map(|topic| {
+                let partitions = topic.partition_indexes.into_iter().zip(&mut results).map(|(index, result)| {
+                    let answer = WritableTxnMarkerPartitionResult::default().with_partition_index(index);
+                    answer.with_error_code(error_code(result))
+                });
+                WritableTxnMarkerTopicResult::default().with_name(topic.name).with_partitions(partitions.collect())
+            });
+            WritableTxnMarkerResult::default().with_producer_id(marker.producer_id).with_topics(topics.collect())
+        });
+        WriteTxnMarkersResponse::default().with_markers(markers.collect())
+    }
+}
