@@ -10,7 +10,8 @@ use super::routes;
 use crate::net::{Manner, Reply};
 
 /// Name, lowest level and level in force. Tools read these to choose their requests; level 27 is Kafka 4.1's.
-const FEATURES: &[(&str, i16, i16)] = &[("metadata.version", 27, 27), ("group.version", 1, 1)];
+const FEATURES: &[(&str, i16, i16)] =
+    &[("metadata.version", 27, 27), ("group.version", 1, 1), ("transaction.version", 2, 2)];
 
 impl Handler for ApiVersionsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=4;

@@ -2,21 +2,20 @@
 
 mod admin;
 mod api_versions;
+mod coordinator;
 mod dispatch;
 mod fetch;
 mod group;
 mod handler;
-mod init_producer_id;
 mod leaders;
 mod list_offsets;
 mod offset_for_leader_epoch;
 mod peer;
 mod produce;
 mod scatter;
+mod txn;
 
-use kafka_protocol::messages::{
-    ApiVersionsRequest, InitProducerIdRequest, ListOffsetsRequest, OffsetForLeaderEpochRequest,
-};
+use kafka_protocol::messages::{ApiVersionsRequest, ListOffsetsRequest, OffsetForLeaderEpochRequest};
 
 pub use dispatch::Dispatcher;
 use handler::{Route, route};
@@ -25,11 +24,10 @@ const ROUTES: &[Route] = &[
     produce::ROUTE,
     fetch::ROUTE,
     route::<ApiVersionsRequest>(),
-    route::<InitProducerIdRequest>(),
     route::<ListOffsetsRequest>(),
     route::<OffsetForLeaderEpochRequest>(),
 ];
 
 fn routes() -> impl Iterator<Item = &'static Route> {
-    ROUTES.iter().chain(admin::ROUTES).chain(group::ROUTES)
+    ROUTES.iter().chain(admin::ROUTES).chain(group::ROUTES).chain(txn::ROUTES)
 }

@@ -27,6 +27,7 @@ impl Shard {
         image.topics().filter(is_changed).for_each(|topic| self.assign_topic(&image, topic));
         self.claims.drop_unwanted(&self.partitions);
         self.groups.image_changed(&image);
+        self.transactions.image_changed(&image);
     }
 
     fn is_live(&self, image: &Image) -> bool {

@@ -5,6 +5,7 @@ mod cleaning;
 mod lookup;
 mod peers;
 mod questions;
+mod transactions;
 
 use std::cell::{OnceCell, RefCell};
 use std::net::TcpStream;
@@ -16,15 +17,18 @@ use rustc_hash::FxHashSet;
 
 pub use self::lookup::{Found, LookupError, start_key_indexes};
 pub use self::peers::Unreachable;
+pub use self::transactions::MarkerWrite;
 use crate::cleaner::Cleaners;
 use crate::cleaner::keys::KeyIndexes;
 use crate::cluster::{ControllerHandle, Image};
 use crate::config::BrokerConfig;
+use crate::coordinator::Service;
 use crate::group::GroupService;
 use crate::partition::{LogId, Partitions};
 use crate::replication::{Channel, Hello, Purpose, Replication};
 use crate::runtime::{Budget, Helper, Mailbox};
 use crate::storage::{StorageError, owner_shard};
+use crate::txn::Transactions;
 
 thread_local! {
     static CURRENT: OnceCell<Rc<Shard>> = const { OnceCell::new() };
@@ -70,6 +74,7 @@ pub struct Shard {
     pub node: Node,
     pub partitions: Rc<Partitions>,
     pub groups: Rc<GroupService>,
+    pub transactions: Rc<Service<Transactions>>,
     pub keys: Rc<KeyIndexes>,
     /// For (de)compression that would hold up the shard.
     pub decoder: Helper,
@@ -81,6 +86,7 @@ pub struct Shard {
     claims: cleaning::Claims,
     replication: Rc<Replication>,
     peers: peers::Peers,
+    courier: transactions::Courier,
     /// Replicas whose log could not be made yet.
     unmade: RefCell<FxHashSet<LogId>>,
     image: RefCell<Arc<Image>>,
@@ -100,6 +106,8 @@ impl Shard {
         let shard = Rc::new(Self {
             index,
             groups: GroupService::new(node.config.clone(), partitions.clone()),
+            transactions: Service::new(node.config.clone(), partitions.clone()),
+            courier: transactions::Courier::default(),
             fetch_sessions: Budget::new(node.config.fetch_session_slots.div_ceil(node.mailboxes.len())),
             replication: Replication::start(
                 node.config.clone(),
@@ -122,6 +130,7 @@ impl Shard {
         shard.partitions.delete_unclaimed();
         CURRENT.with(|current| current.set(shard.clone()).ok());
         shard.groups.image_changed(&image);
+        shard.transactions.image_changed(&image);
         Ok(shard)
     }
 

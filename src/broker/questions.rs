@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Shard;
 use super::cleaning::{CompactNow, LowestCommitted, StatusOfLed};
 use super::lookup::LookUp;
+use super::transactions::{JoinTransaction, WriteMarkers};
 
 pub trait Ask: Into<Question> {
     type Answer: Serialize + DeserializeOwned;
@@ -41,4 +42,4 @@ macro_rules! questions {
 }
 
 // Postcard numbers variants by position: add new ones at the end, and change none.
-questions![LookUp, StatusOfLed, CompactNow, LowestCommitted];
+questions![LookUp, StatusOfLed, CompactNow, LowestCommitted, JoinTransaction, WriteMarkers];

@@ -17,6 +17,7 @@ use crate::config::{Overrides, TopicConfig};
 use crate::partition::{Incarnation, LogId, PartitionInfo};
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
 type FastMap<K, V> = imbl::GenericHashMap<K, V, FxBuildHasher, DefaultSharedPtr>;
 
@@ -86,7 +87,7 @@ impl Topic {
 }
 
 pub fn is_internal_topic(name: &str) -> bool {
-    matches!(name, OFFSETS_TOPIC | "__transaction_state" | "__share_group_state")
+    matches!(name, OFFSETS_TOPIC | TRANSACTIONS_TOPIC | "__share_group_state")
 }
 
 /// Kafka's metric names do not tell '.' from '_', so it forbids two topics that differ only in those.

@@ -14,7 +14,7 @@ mod tests;
 pub use controller::Controller;
 pub use error::Refusal;
 pub use handle::ControllerHandle;
-pub use image::{Broker, Endpoint, Image, OFFSETS_TOPIC, Topic, is_internal_topic};
+pub use image::{Broker, Endpoint, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic, is_internal_topic};
 pub use operations::{
     ConfigChange, ConfigEdit, ConfigResource, Elected, Election, Layout, MAX_PARTITIONS_PER_REQUEST, NewPartitions,
     NewTopic, Reassignment, Registration, TopicRef, validate_topic_name,

@@ -1,5 +1,8 @@
 //! What a coordinator stores, and in which partition.
 
+use crate::cluster::Image;
+use crate::record::{BatchBuilder, Codec, HEADER_LEN};
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     pub key: Vec<u8>,
@@ -13,6 +16,20 @@ impl Record {
         const FRAMING_BYTES: usize = 20;
         FRAMING_BYTES + self.key.len() + self.value.as_ref().map_or(0, Vec::len)
     }
+}
+
+pub fn batch_of(records: &[Record], unix_ms: i64) -> BatchBuilder {
+    let size = HEADER_LEN + records.iter().map(Record::size).sum::<usize>();
+    let mut batch = BatchBuilder::with_capacity(Codec::None, size);
+    for record in records {
+        batch.push(unix_ms, Some(&record.key), record.value.as_deref(), &[]);
+    }
+    batch
+}
+
+/// The partition of `topic` that holds `id`. Until that topic exists, no shard has this partition.
+pub fn home(image: &Image, topic: &str, id: &str) -> i32 {
+    partition_for(id, image.topic(topic).map_or(0, |topic| topic.partitions.len() as i32))
 }
 
 /// The partition that holds a group or a transactional id: by Java's hash of the id, as in Kafka.

@@ -18,7 +18,7 @@ use super::state::{Group, Membership};
 use super::timers::{Timer, Timers};
 use super::transactional::OpenTransactions;
 use crate::config::GroupConfig;
-use crate::coordinator::{Malformed, Name, Now};
+use crate::coordinator::{Malformed, Name, Now, Replay};
 
 pub struct Coordinator(Groups);
 
@@ -133,20 +133,19 @@ pub struct Loader {
     open: OpenTransactions,
 }
 
-impl Loader {
-    /// A record that counts only if its producer's next marker is a commit.
-    pub fn replay_pending(&mut self, producer_id: i64, key: &[u8], value: Option<&[u8]>) -> Result<(), Malformed> {
+impl Replay for Loader {
+    fn pending(&mut self, producer_id: i64, key: &[u8], value: Option<&[u8]>) -> Result<(), Malformed> {
         if let (Some((id, Key::Offset { topic, partition })), Some(value)) = (Key::decode(key)?, value) {
             self.open.add(&mut self.groups, producer_id, id, [(topic, partition, Committed::decode(value)?)]);
         }
         Ok(())
     }
 
-    pub fn replay_marker(&mut self, producer_id: i64, commit: bool) {
+    fn marker(&mut self, producer_id: i64, commit: bool) {
         self.open.end(&mut self.groups, producer_id, commit);
     }
 
-    pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), Malformed> {
+    fn record(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), Malformed> {
         let Some((id, key)) = Key::decode(key)? else { return Ok(()) };
         with_group(&mut self.groups, id, |group| {
             match (key, value, &mut group.membership) {
@@ -172,7 +171,9 @@ impl Loader {
             Ok(())
         })
     }
+}
 
+impl Loader {
     /// Every member gets a whole session to show up in. The output deletes the offsets of topics that went away
     /// while no coordinator was running.
     pub fn finish(

@@ -6,14 +6,12 @@ mod commit;
 mod consumer;
 mod coordinator;
 mod env;
-mod host;
+mod hosting;
 mod lag;
-mod load;
 mod offsets;
 mod pending;
 mod records;
 mod refusal;
-mod service;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -21,9 +19,9 @@ mod timers;
 mod transactional;
 
 pub use classic::{join_refusal, sync_refusal};
+pub use consumer::pattern;
 pub use coordinator::Groups;
 pub use env::{Caller, Reply};
-pub use host::Host;
+pub use hosting::GroupService;
 use refusal::check_group_id;
 pub use refusal::{Refusal, error_code};
-pub use service::GroupService;

@@ -12,7 +12,7 @@ use kafka_protocol::ResponseError;
 use super::entry::Entry;
 use super::records::{self, Producer, State, Transaction};
 use crate::config::TransactionConfig;
-use crate::coordinator::{Malformed, Name, Now};
+use crate::coordinator::{Malformed, Name, Now, Replay};
 
 pub type Output = crate::coordinator::Output<Decision>;
 
@@ -183,8 +183,8 @@ pub struct Loader {
     ids: BTreeMap<Name, Entry>,
 }
 
-impl Loader {
-    pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), Malformed> {
+impl Replay for Loader {
+    fn record(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), Malformed> {
         match records::decode(key, value)? {
             Some((id, Some(stored))) => drop(self.ids.insert(Name::new(id), Entry::loaded(stored))),
             Some((id, None)) => drop(self.ids.remove(id)),
@@ -192,7 +192,9 @@ impl Loader {
         }
         Ok(())
     }
+}
 
+impl Loader {
     /// The output repeats each decision whose markers an earlier coordinator may not have written.
     pub fn finish(
         self,

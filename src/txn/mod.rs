@@ -7,6 +7,6 @@ mod requests;
 #[cfg(test)]
 mod tests;
 
-pub use coordinator::{Coordinator, Decision, Setback, Transactions};
-pub use records::{Producer, State, Transaction};
+pub use coordinator::{Coordinator, Decision, Loader, Output, Setback, Transactions};
+pub use records::{Producer, State};
 pub use requests::check_transactional_id;

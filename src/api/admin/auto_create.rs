@@ -5,20 +5,30 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 
 use crate::api::handler::Context;
-use crate::cluster::{Layout, MAX_PARTITIONS_PER_REQUEST, NewTopic, OFFSETS_TOPIC, Refusal, Topic, is_internal_topic};
+use crate::cluster::{
+    Layout, MAX_PARTITIONS_PER_REQUEST, NewTopic, OFFSETS_TOPIC, Refusal, TRANSACTIONS_TOPIC, Topic, is_internal_topic,
+};
 use crate::config::{BrokerConfig, Overrides};
 
 /// Returns `__consumer_offsets`, after creating it if need be.
 pub async fn ensure_offsets_topic(cx: &Context) -> Result<Arc<Topic>, Refusal> {
-    if let Some(topic) = cx.image().topic(OFFSETS_TOPIC) {
+    ensure(cx, OFFSETS_TOPIC, offsets_topic).await
+}
+
+pub async fn ensure_transactions_topic(cx: &Context) -> Result<Arc<Topic>, Refusal> {
+    ensure(cx, TRANSACTIONS_TOPIC, transactions_topic).await
+}
+
+async fn ensure(cx: &Context, name: &str, describe: fn(&BrokerConfig) -> NewTopic) -> Result<Arc<Topic>, Refusal> {
+    if let Some(topic) = cx.image().topic(name) {
         return Ok(topic.clone());
     }
-    match cx.controller().create_topics(vec![offsets_topic(cx.config())], false).await.remove(0) {
+    match cx.controller().create_topics(vec![describe(cx.config())], false).await.remove(0) {
         Err(refusal) if refusal.error != ResponseError::TopicAlreadyExists => {
-            tracing::warn!("cannot create {OFFSETS_TOPIC}: {refusal}");
+            tracing::warn!("cannot create {name}: {refusal}");
             Err(refusal)
         }
-        _ => cx.image().existing_topic(OFFSETS_TOPIC).cloned(),
+        _ => cx.image().existing_topic(name).cloned(),
     }
 }
 
@@ -28,6 +38,9 @@ pub(super) async fn create_missing(cx: &Context, names: Vec<&str>) -> Vec<(Strin
     if names.contains(&OFFSETS_TOPIC) {
         // It logs its failure, and the client is told that the topic is unknown.
         let _ = ensure_offsets_topic(cx).await;
+    }
+    if names.contains(&TRANSACTIONS_TOPIC) {
+        let _ = ensure_transactions_topic(cx).await;
     }
     let (partitions, replication_factor) = (config.num_partitions, config.default_replication_factor);
     // The other internal topics must not be made with an ordinary topic's settings.
@@ -57,6 +70,25 @@ fn offsets_topic(config: &BrokerConfig) -> NewTopic {
         layout: Layout::Spread {
             partitions: groups.offsets_topic_partitions,
             replication_factor: groups.offsets_topic_replication_factor,
+        },
+        overrides: overrides.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
+    }
+}
+
+fn transactions_topic(config: &BrokerConfig) -> NewTopic {
+    let config = &config.transactions;
+    let overrides = [
+        ("cleanup.policy", "compact"),
+        ("compression.type", "uncompressed"),
+        ("min.insync.replicas", &config.topic_min_isr.to_string()),
+        ("segment.bytes", &config.topic_segment_bytes.to_string()),
+        ("unclean.leader.election.enable", "false"),
+    ];
+    NewTopic {
+        name: TRANSACTIONS_TOPIC.into(),
+        layout: Layout::Spread {
+            partitions: config.topic_partitions,
+            replication_factor: config.topic_replication_factor,
         },
         overrides: overrides.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
     }

@@ -25,7 +25,7 @@ use kafka_protocol::messages::{
     DescribeTopicPartitionsRequest, IncrementalAlterConfigsRequest, ListPartitionReassignmentsRequest, MetadataRequest,
 };
 
-pub use self::auto_create::ensure_offsets_topic;
+pub use self::auto_create::{ensure_offsets_topic, ensure_transactions_topic};
 use super::handler::{Route, route};
 
 pub const ROUTES: &[Route] = &[

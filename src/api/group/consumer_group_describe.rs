@@ -4,14 +4,16 @@ use kafka_protocol::messages::consumer_group_describe_response::DescribedGroup;
 use kafka_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse};
 
 use super::authorized_operations;
-use super::coordinator::ask_each;
+use crate::api::coordinator::ask_each;
 use crate::api::handler::{Context, Handler};
+use crate::group::Groups;
 
 impl Handler for ConsumerGroupDescribeRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=1;
 
     async fn handle(self, cx: &Context) -> ConsumerGroupDescribeResponse {
-        let answers = ask_each(cx, self.group_ids, |id| id, |groups, id| groups.describe_consumer(id)).await;
+        let answers =
+            ask_each(cx, self.group_ids, |id| id, |groups: &mut Groups, id| groups.describe_consumer(id)).await;
         let groups = answers.into_iter().map(|(id, answer)| match answer {
             Ok(group) => group.with_authorized_operations(authorized_operations(self.include_authorized_operations)),
             Err(refusal) => DescribedGroup::default()

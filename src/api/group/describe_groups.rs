@@ -5,15 +5,15 @@ use kafka_protocol::messages::describe_groups_response::DescribedGroup;
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
 use super::authorized_operations;
-use super::coordinator::ask_each;
+use crate::api::coordinator::ask_each;
 use crate::api::handler::{Context, Handler};
-use crate::group::Refusal;
+use crate::group::{Groups, Refusal};
 
 impl Handler for DescribeGroupsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=6;
 
     async fn handle(self, cx: &Context) -> DescribeGroupsResponse {
-        let answers = ask_each(cx, self.groups, |id| id, |groups, id| groups.describe_classic(id)).await;
+        let answers = ask_each(cx, self.groups, |id| id, |groups: &mut Groups, id| groups.describe_classic(id)).await;
         let groups = answers.into_iter().map(|(id, answer)| {
             let group = answer.unwrap_or_else(|refusal| refused(refusal, cx.version).with_group_id(id));
             let asked = self.include_authorized_operations && group.error_code == 0;

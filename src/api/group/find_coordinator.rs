@@ -1,13 +1,14 @@
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use crate::api::admin::ensure_offsets_topic;
+use crate::api::admin::{ensure_offsets_topic, ensure_transactions_topic};
 use crate::api::handler::{Context, Handler};
-use crate::cluster::{Image, OFFSETS_TOPIC};
+use crate::cluster::{Image, OFFSETS_TOPIC, Refusal, TRANSACTIONS_TOPIC, Topic};
 use crate::coordinator::partition_for;
 
 const GROUP: i8 = 0;
@@ -21,22 +22,23 @@ impl Handler for FindCoordinatorRequest {
         // Not a retriable error, or a client would wait for ever for what is not coming.
         let unserved = |what: &'static str| {
             cx.client.complain(format_args!("{what}"));
-            Some(refusal(ResponseError::InvalidRequest, what))
+            Err(refusal(ResponseError::InvalidRequest, what))
         };
-        let refused = match self.key_type {
-            GROUP => ensure_offsets_topic(cx).await.err().map(|cause| {
-                refusal(ResponseError::CoordinatorNotAvailable, format!("Cannot create {OFFSETS_TOPIC}: {cause}"))
-            }),
-            TRANSACTION => unserved("This broker does not support transactions: unset transactional.id."),
+        let missing = |name: &str, cause: Refusal| {
+            refusal(ResponseError::CoordinatorNotAvailable, format!("Cannot create {name}: {cause}"))
+        };
+        let topic: Result<Arc<Topic>, Coordinator> = match self.key_type {
+            GROUP => ensure_offsets_topic(cx).await.map_err(|cause| missing(OFFSETS_TOPIC, cause)),
+            TRANSACTION => ensure_transactions_topic(cx).await.map_err(|cause| missing(TRANSACTIONS_TOPIC, cause)),
             SHARE => unserved("This broker does not support share groups."),
             _ => unserved("The type of coordinator is unknown."),
         };
         let image = cx.image();
-        let find = |key: &str| {
-            let found = refused.clone().or_else(|| coordinator_of(key, &image, cx.listener()));
-            found.unwrap_or_else(|| {
-                refusal(ResponseError::CoordinatorNotAvailable, "The group's partition has no leader.")
-            })
+        let find = |key: &str| match &topic {
+            Ok(topic) => coordinator_of(key, topic, &image, cx.listener()).unwrap_or_else(|| {
+                refusal(ResponseError::CoordinatorNotAvailable, "The coordinator's partition has no leader.")
+            }),
+            Err(refused) => refused.clone(),
         };
         if cx.version >= 4 {
             let coordinators = self.coordinator_keys.into_iter().map(|key| find(&key).with_key(key));
@@ -52,9 +54,9 @@ impl Handler for FindCoordinatorRequest {
     }
 }
 
-fn coordinator_of(group_id: &str, image: &Image, listener: &str) -> Option<Coordinator> {
-    let partitions = &image.topic(OFFSETS_TOPIC)?.partitions;
-    let leader = partitions.get(partition_for(group_id, partitions.len() as i32) as usize)?.leader;
+fn coordinator_of(key: &str, topic: &Topic, image: &Image, listener: &str) -> Option<Coordinator> {
+    let partitions = &topic.partitions;
+    let leader = partitions.get(partition_for(key, partitions.len() as i32) as usize)?.leader;
     let endpoint = image.broker(leader)?.endpoint(listener)?;
     let found = Coordinator::default().with_node_id(BrokerId(leader)).with_error_message(None);
     Some(found.with_host(endpoint.host.clone().into()).with_port(endpoint.port.into()))

@@ -7,7 +7,8 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
-use super::coordinator::{ask, ask_each, home};
+use super::coordinator::{ask, home};
+use crate::api::coordinator::ask_each;
 use crate::api::handler::{Context, Handler};
 use crate::group::Groups;
 

@@ -26,7 +26,9 @@ fn describe(all: &mut Transactions, id: &TransactionalId) -> Result<TransactionS
     check_transactional_id(id)?;
     let found = all.get(id).ok_or(ResponseError::TransactionalIdNotFound)?;
     let topics = found.partitions.iter().map(|(topic, partitions)| {
-        TopicData::default().with_topic(TopicName(detached(topic))).with_partitions(partitions.iter().copied().collect())
+        TopicData::default()
+            .with_topic(TopicName(detached(topic)))
+            .with_partitions(partitions.iter().copied().collect())
     });
     Ok(TransactionState::default()
         .with_transaction_state(found.state.name().into())

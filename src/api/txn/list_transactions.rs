@@ -50,7 +50,9 @@ async fn list(request: &ListTransactionsRequest, cx: &Context) -> Result<Vec<Tra
     });
     let by_shard = by_shard.await.into_iter().collect::<Result<Vec<_>, _>>()?;
     let mut listed: Vec<_> = by_shard.into_iter().flatten().flatten().collect();
-    let Some(text) = request.transactional_id_pattern.clone().filter(|text| !text.is_empty()) else { return Ok(listed) };
+    let Some(text) = request.transactional_id_pattern.clone().filter(|text| !text.is_empty()) else {
+        return Ok(listed);
+    };
     // Ids can be long and many, so they are not matched on the shard.
     let matching = cx.shard().decoder.run(move || {
         let is_usable = text.len() <= MAX_STRING_BYTES && pattern::check(&text).is_ok();

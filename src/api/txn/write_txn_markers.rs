@@ -38,7 +38,8 @@ impl Handler for WriteTxnMarkersRequest {
             }
         }
         let mut written = cx.shard().write_markers(writes.iter().flatten().copied().collect()).await.into_iter();
-        let mut results = writes.into_iter().map(|write| write.and_then(|_| written.next().expect("one for each write")));
+        let mut results =
+            writes.into_iter().map(|write| write.and_then(|_| written.next().expect("one for each write")));
         let markers = self.markers.into_iter().map(|marker| {
             let topics = marker.topics.into_iter().map(|topic| {
                 let partitions = topic.partition_indexes.into_iter().zip(&mut results).map(|(index, result)| {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Draft, isr};
 use crate::cluster::image::size_of_overrides;
 use crate::cluster::records::Record;
-use crate::cluster::{OFFSETS_TOPIC, Refusal};
+use crate::cluster::{OFFSETS_TOPIC, Refusal, TRANSACTIONS_TOPIC};
 use crate::config::{self, AlterError, Alteration, Operation, Overrides, Scope, TopicConfig};
 use crate::partition::LogId;
 
@@ -108,8 +108,9 @@ impl Draft<'_> {
         current: &Overrides,
     ) -> Result<Overrides, Refusal> {
         let overrides = change.apply(Scope::Topic, current)?;
-        if topic == OFFSETS_TOPIC && !self.asks_for_compaction(&overrides) {
-            let problem = format!("{topic} needs cleanup.policy=compact, or groups would lose their offsets.");
+        if matches!(topic, OFFSETS_TOPIC | TRANSACTIONS_TOPIC) && !self.asks_for_compaction(&overrides) {
+            let problem =
+                format!("{topic} needs cleanup.policy=compact, or its coordinators would lose what they store.");
             return Err(Refusal::new(InvalidConfig, problem));
         }
         let total = self.image.override_bytes() - size_of_overrides(current) + size_of_overrides(&overrides);

@@ -5,7 +5,7 @@
 
 mod assignor;
 mod heartbeat;
-mod pattern;
+pub mod pattern;
 mod reconcile;
 mod requests;
 mod stored;

@@ -65,7 +65,7 @@ fn anchored(pattern: &str) -> String {
     format!("^(?:{pattern})$")
 }
 
-fn compile(pattern: &str) -> Result<Regex, regex::Error> {
+pub fn compile(pattern: &str) -> Result<Regex, regex::Error> {
     // Topic names are ASCII, and so are RE2's `\w` and `\d`.
     let build = |text: &str| {
         let mut builder = RegexBuilder::new(text);

@@ -15,7 +15,7 @@ use uuid::Uuid;
 use super::coordinator::{Coordinator, Groups, Loader};
 use super::env::{Caller, Output, Reply, Ticket, TopicInfo, Topics};
 use crate::config::{BrokerConfig, GroupConfig};
-use crate::coordinator::{Name, Now, Record};
+use crate::coordinator::{Name, Now, Record, Replay};
 
 const GROUP: &str = "group";
 const MAX_BATCH_BYTES: usize = 100_000;
@@ -48,7 +48,7 @@ fn caller(version: i16) -> Caller {
 fn load(log: &[Record], config: &GroupConfig, topics: &FakeTopics, seed: u64, now: Duration) -> (Coordinator, Output) {
     let mut loader = Loader::default();
     for record in log {
-        loader.replay(&record.key, record.value.as_deref()).unwrap();
+        loader.record(&record.key, record.value.as_deref()).unwrap();
     }
     loader.finish(config.clone(), MAX_BATCH_BYTES, Arc::new(topics.clone()), fastrand::Rng::with_seed(seed), at(now))
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::coordinator::{Coordinator, Loader, Output};
 use super::entry::Entry;
 use crate::config::BrokerConfig;
-use crate::coordinator::{Now, Record};
+use crate::coordinator::{Now, Record, Replay};
 
 const MAX_BATCH_BYTES: usize = 1000;
 const TIMEOUT_MS: i32 = 60_000;
@@ -20,7 +20,7 @@ fn at(steady: Duration) -> Now {
 fn load(log: &[Record], epoch: i32, now: Duration) -> (Coordinator, Output) {
     thread_local!(static CONFIG: BrokerConfig = BrokerConfig::from_pairs(&[]));
     let mut loader = Loader::default();
-    log.iter().for_each(|record| loader.replay(&record.key, record.value.as_deref()).unwrap());
+    log.iter().for_each(|record| loader.record(&record.key, record.value.as_deref()).unwrap());
     loader.finish(CONFIG.with(|config| config.transactions.clone()), MAX_BATCH_BYTES, epoch, at(now))
 }
 

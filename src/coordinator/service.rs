@@ -1,4 +1,4 @@
-//! The coordinators of one shard: one for each partition of `__consumer_offsets` that it leads.
+//! A shard's coordinators of one kind: one for each partition of their topic that it leads.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -6,21 +6,19 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use uuid::Uuid;
 
-use super::env::{TopicInfo, Topics};
-use super::host::Host;
-use crate::cluster::{Image, OFFSETS_TOPIC};
+use super::{Host, Hosted};
+use crate::cluster::Image;
 use crate::config::BrokerConfig;
 use crate::partition::{LogId, Partitions};
 
-pub struct GroupService {
+pub struct Service<M: Hosted> {
     config: Arc<BrokerConfig>,
     partitions: Rc<Partitions>,
-    hosts: RefCell<BTreeMap<i32, Rc<Host>>>,
+    hosts: RefCell<BTreeMap<i32, Rc<Host<M>>>>,
 }
 
-impl GroupService {
+impl<M: Hosted> Service<M> {
     pub fn new(config: Arc<BrokerConfig>, partitions: Rc<Partitions>) -> Rc<Self> {
         Rc::new(Self { config, partitions, hosts: RefCell::default() })
     }
@@ -28,7 +26,7 @@ impl GroupService {
     /// Called with the first image and each later one, once the shard's partitions match it.
     pub fn image_changed(&self, image: &Arc<Image>) {
         let mut hosts = self.hosts.borrow_mut();
-        let topic = image.topic(OFFSETS_TOPIC);
+        let topic = image.topic(M::TOPIC);
         for (_, host) in hosts.extract_if(.., |_, host| !host.still_leads()) {
             host.stop();
         }
@@ -43,25 +41,11 @@ impl GroupService {
         }
     }
 
-    pub fn host(&self, partition: i32) -> Result<Rc<Host>, ResponseError> {
+    pub fn host(&self, partition: i32) -> Result<Rc<Host<M>>, ResponseError> {
         self.hosts.borrow().get(&partition).cloned().ok_or(ResponseError::NotCoordinator)
     }
 
-    pub fn hosts(&self) -> Vec<Rc<Host>> {
+    pub fn hosts(&self) -> Vec<Rc<Host<M>>> {
         self.hosts.borrow().values().cloned().collect()
-    }
-}
-
-impl Topics for Image {
-    fn find(&self, name: &str) -> Option<TopicInfo> {
-        self.topic(name).map(|topic| TopicInfo { id: topic.id, partitions: topic.partitions.len() as i32 })
-    }
-
-    fn name_of(&self, id: Uuid) -> Option<&str> {
-        self.topic_by_id(id).map(|topic| &*topic.name)
-    }
-
-    fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
-        Box::new(self.topics().map(|topic| &*topic.name))
     }
 }

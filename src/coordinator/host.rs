@@ -2,59 +2,55 @@
 //! answers back until what they rest on is committed.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::channel::oneshot;
 use kafka_protocol::ResponseError;
-use uuid::Uuid;
 
-use super::coordinator::{Coordinator, Groups, Loader};
-use super::env::{Output, Reply, Ticket};
 use super::load::{LoadError, replay};
+use super::{Hosted, Now, Output, Surroundings, batch_of};
 use crate::cluster::Image;
 use crate::config::BrokerConfig;
-use crate::coordinator::{Now, Record};
 use crate::partition::{Acks, Appended, Partition, PartitionError};
-use crate::record::{BatchBuilder, Codec, HEADER_LEN, ValidBatch};
+use crate::record::{HEADER_LEN, ValidBatch};
 use crate::runtime::{Event, in_background, now_ms, sleep, spawn, timeout};
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
 
 /// The last append that an answer rests on.
-type Basis = Option<Appended>;
+pub type Basis = Option<Appended>;
 
-pub struct Host {
+pub struct Host<M: Hosted> {
     partition: Rc<Partition>,
     leader_epoch: i32,
     config: Arc<BrokerConfig>,
     image: RefCell<Arc<Image>>,
     started: Instant,
-    state: RefCell<State>,
+    state: RefCell<State<M>>,
     /// When the timer task will next wake by itself.
     alarm: Cell<Option<Duration>>,
     wake: Event,
-    tickets: Cell<u64>,
+    /// Follows each step that stored something.
+    changed: Event,
 }
 
-enum State {
+enum State<M: Hosted> {
     Loading,
-    Running(Box<Running>),
+    Running(Box<Running<M>>),
     /// The log could not be read or written. Another load follows.
     Failed,
     Stopped,
 }
 
-struct Running {
-    coordinator: Coordinator,
+struct Running<M: Hosted> {
+    coordinator: M::Coordinator,
     basis: Basis,
-    parked: BTreeMap<Ticket, oneshot::Sender<(Reply, Basis)>>,
+    outlet: M::Outlet,
 }
 
-impl Host {
+impl<M: Hosted> Host<M> {
     pub(super) fn start(partition: Rc<Partition>, config: Arc<BrokerConfig>, image: Arc<Image>) -> Rc<Self> {
         let host = Rc::new(Self {
             leader_epoch: partition.leader_epoch(),
@@ -65,11 +61,11 @@ impl Host {
             state: RefCell::new(State::Loading),
             alarm: Cell::new(None),
             wake: Event::default(),
-            tickets: Cell::new(0),
+            changed: Event::default(),
         });
         // The request that made the topic is followed at once by others, which need not be turned away.
         if host.partition.log().end() == 0 {
-            host.activate(Loader::default());
+            host.activate(M::Loader::default());
         }
         spawn(host.clone().serve());
         host
@@ -85,60 +81,73 @@ impl Host {
         self.partition.check_leader(self.leader_epoch).is_ok()
     }
 
-    pub(super) fn number(&self) -> i32 {
+    pub fn partition(&self) -> &Partition {
+        &self.partition
+    }
+
+    pub fn number(&self) -> i32 {
         self.partition.log().id.partition
     }
 
     pub(super) fn set_image(&self, image: Arc<Image>) {
-        self.image.replace(image.clone());
+        self.image.replace(image);
         // A coordinator that is not running takes the image when it has loaded.
-        let _ = self.step(|groups| groups.set_metadata(image, self.max_batch_bytes()));
+        let _ = self.step(|machine| machine.adapt(self.surroundings()));
     }
 
     /// Runs `input` now, so that concurrent requests share a round of the journal, and answers once it is safe to.
-    pub async fn ask<T>(&self, input: impl FnOnce(&mut Groups) -> T) -> Result<T, ResponseError> {
+    pub async fn ask<T>(&self, input: impl FnOnce(&mut M) -> T) -> Result<T, ResponseError> {
         let (answer, basis) = self.step(input)?;
         self.committed(basis).await.map(|()| answer)
     }
 
-    /// As `ask`, for an input that is answered by a reply to its ticket.
-    pub async fn park(&self, input: impl FnOnce(&mut Groups, Ticket)) -> Result<Reply, ResponseError> {
-        let ticket = Ticket(self.tickets.replace(self.tickets.get() + 1));
-        let (sender, receiver) = oneshot::channel();
-        if let State::Running(running) = &mut *self.state.borrow_mut() {
-            running.parked.insert(ticket, sender);
-        }
-        self.step(|groups| input(groups, ticket))?;
-        let (reply, basis) = receiver.await.map_err(|oneshot::Canceled| ResponseError::NotCoordinator)?;
-        self.committed(basis).await.map(|()| reply)
+    /// As `ask`, for an input that appends to the partition by itself, and makes that the basis.
+    pub async fn ask_appending<T>(&self, input: impl FnOnce(&mut M, &mut Basis) -> T) -> Result<T, ResponseError> {
+        let (answer, basis) = self.step_with(|machine, basis, _| input(machine, basis))?;
+        self.committed(basis).await.map(|()| answer)
+    }
+
+    /// Returns once `condition` holds, committed or not. Give it a timeout: a coordinator that stops wakes nobody.
+    pub async fn until(&self, condition: impl Fn(&M) -> bool) {
+        self.changed.wait_until(|| self.step(|machine| condition(machine)).ok().is_none_or(|(holds, _)| holds)).await;
     }
 
     /// Commits come often and are sure to write, so they wait for room in the journal as producers do. Refusing them
     /// here also spares the coordinator a reload for each while the disk is full or too few replicas are in sync.
     pub async fn room(&self) -> Result<(), ResponseError> {
         let store = self.partition.log().store();
-        match timeout(self.config.groups.offsets_commit_timeout, store.room()).await {
+        match timeout(M::commit_timeout(&self.config), store.room()).await {
             Some(()) if !self.still_leads() => Err(ResponseError::NotCoordinator),
             Some(()) if store.check_writable().is_ok() && self.partition.check_append(Acks::All).is_ok() => Ok(()),
             _ => Err(ResponseError::CoordinatorNotAvailable),
         }
     }
 
-    async fn committed(&self, basis: Basis) -> Result<(), ResponseError> {
+    pub async fn committed(&self, basis: Basis) -> Result<(), ResponseError> {
         let Some(appended) = basis else { return Ok(()) };
         // A failed sync is final, so every later answer fails here too, and none shows what was lost.
-        match timeout(self.config.groups.offsets_commit_timeout, self.partition.acknowledged(appended, Acks::All)).await
-        {
+        match timeout(M::commit_timeout(&self.config), self.partition.acknowledged(appended, Acks::All)).await {
             Some(Ok(())) => Ok(()),
             Some(Err(PartitionError::NotLeader)) => Err(ResponseError::NotCoordinator),
             Some(Err(_)) | None => Err(ResponseError::CoordinatorNotAvailable),
         }
     }
 
-    fn step<T>(&self, input: impl FnOnce(&mut Groups) -> T) -> Result<(T, Basis), ResponseError> {
+    /// The answer must not get out before its basis is committed.
+    pub fn step<T>(&self, input: impl FnOnce(&mut M) -> T) -> Result<(T, Basis), ResponseError> {
+        self.step_with(|machine, _, _| input(machine))
+    }
+
+    pub fn step_with<T>(
+        &self,
+        input: impl FnOnce(&mut M, &mut Basis, &mut M::Outlet) -> T,
+    ) -> Result<(T, Basis), ResponseError> {
         let now = self.now();
         let (answer, output) = match &mut *self.state.borrow_mut() {
-            State::Running(running) => running.coordinator.step(now, input),
+            State::Running(running) => {
+                let Running { coordinator, basis, outlet } = &mut **running;
+                M::step(coordinator, now, |machine| input(machine, basis, outlet))
+            }
             State::Loading => return Err(ResponseError::CoordinatorLoadInProgress),
             State::Failed => return Err(ResponseError::CoordinatorNotAvailable),
             State::Stopped => return Err(ResponseError::NotCoordinator),
@@ -146,38 +155,31 @@ impl Host {
         Ok((answer, self.carry_out(output, now)?))
     }
 
-    fn carry_out(&self, output: Output, now: Now) -> Result<Basis, ResponseError> {
+    fn carry_out(&self, output: Output<M::Effect>, now: Now) -> Result<Basis, ResponseError> {
         let mut state = self.state.borrow_mut();
         let State::Running(running) = &mut *state else { return Err(ResponseError::NotCoordinator) };
         for records in &output.batches {
-            match self.append(records, now.unix_ms) {
+            let batch = ValidBatch::trusted(batch_of(records, now.unix_ms).finish());
+            match self.partition.append(&batch, Acks::All, now.unix_ms) {
                 Ok(appended) => running.basis = Some(appended),
                 Err(error) => {
-                    tracing::warn!("cannot write to {}, so its groups will be loaded again: {error}", self.name());
+                    tracing::warn!("cannot write to {}, so its coordinator will be loaded again: {error}", self.name());
                     *state = State::Failed;
                     self.wake.notify();
                     return Err(ResponseError::CoordinatorNotAvailable);
                 }
             }
         }
-        for (ticket, reply) in output.effects {
-            if let Some(sender) = running.parked.remove(&ticket) {
-                drop(sender.send((reply, running.basis)));
-            }
+        for effect in output.effects {
+            M::emit(&mut running.outlet, self.number(), effect, running.basis);
         }
-        if is_sooner(running.coordinator.next_deadline(), self.alarm.get()) {
+        if !output.batches.is_empty() {
+            self.changed.notify();
+        }
+        if is_sooner(M::next_deadline(&running.coordinator), self.alarm.get()) {
             self.wake.notify();
         }
         Ok(running.basis)
-    }
-
-    fn append(&self, records: &[Record], unix_ms: i64) -> Result<Appended, PartitionError> {
-        let size = HEADER_LEN + records.iter().map(Record::size).sum::<usize>();
-        let mut batch = BatchBuilder::with_capacity(Codec::None, size);
-        for record in records {
-            batch.push(unix_ms, Some(&record.key), record.value.as_deref(), &[]);
-        }
-        self.partition.append(&ValidBatch::trusted(batch.finish()), Acks::All, unix_ms)
     }
 
     async fn serve(self: Rc<Self>) {
@@ -205,7 +207,7 @@ impl Host {
             partition.committed_below(partition.log().end()).await?;
             replay(&partition).await
         });
-        let loaded: Result<Loader, LoadError> = loaded.await;
+        let loaded: Result<M::Loader, LoadError> = loaded.await;
         if matches!(*self.state.borrow(), State::Stopped) {
             return;
         }
@@ -215,18 +217,17 @@ impl Host {
                 self.activate(loader);
             }
             Err(error) => {
-                tracing::error!("cannot load {}, so its groups are unavailable: {error}", self.name());
+                tracing::error!("cannot load {}, so its coordinator is unavailable: {error}", self.name());
                 self.state.replace(State::Failed);
             }
         }
     }
 
-    fn activate(&self, loader: Loader) {
-        let (config, image, now) = (self.config.groups.clone(), self.image.borrow().clone(), self.now());
-        // Member ids come from this, and must differ from those of every earlier run.
-        let random = fastrand::Rng::with_seed(Uuid::new_v4().as_u64_pair().0);
-        let (coordinator, output) = loader.finish(config, self.max_batch_bytes(), image, random, now);
-        self.state.replace(State::Running(Box::new(Running { coordinator, basis: None, parked: BTreeMap::new() })));
+    fn activate(&self, loader: M::Loader) {
+        let now = self.now();
+        let (coordinator, output) = M::start(loader, self.surroundings(), now);
+        let running = Running { coordinator, basis: None, outlet: M::Outlet::default() };
+        self.state.replace(State::Running(Box::new(running)));
         // A failure shows in the state.
         let _ = self.carry_out(output, now);
     }
@@ -240,21 +241,26 @@ impl Host {
                 Some(deadline) => drop(timeout(deadline.saturating_sub(self.started.elapsed()), changed).await),
                 None => changed.await,
             }
-            let _ = self.step(Groups::run_timers);
+            let _ = self.step(M::on_deadline);
         }
     }
 
     /// `None` unless the coordinator runs, and `Some(None)` if it has no timer.
     fn next_deadline(&self) -> Option<Option<Duration>> {
         match &*self.state.borrow() {
-            State::Running(running) => Some(running.coordinator.next_deadline()),
+            State::Running(running) => Some(M::next_deadline(&running.coordinator)),
             _ => None,
         }
     }
 
-    fn max_batch_bytes(&self) -> usize {
-        let config = self.partition.config();
-        config.max_message_bytes.min(config.segment_bytes as usize).saturating_sub(HEADER_LEN)
+    fn surroundings(&self) -> Surroundings<'_> {
+        let topic = self.partition.config();
+        Surroundings {
+            config: &self.config,
+            image: self.image.borrow().clone(),
+            max_batch_bytes: topic.max_message_bytes.min(topic.segment_bytes as usize).saturating_sub(HEADER_LEN),
+            leader_epoch: self.leader_epoch,
+        }
     }
 
     fn now(&self) -> Now {
