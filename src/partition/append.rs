@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use super::replica::Refusal;
-use super::{Partition, PartitionError};
+use super::{Guard, Partition, PartitionError};
 use crate::config::TopicConfig;
 use crate::record::{BatchHeader, ValidBatch};
 use crate::runtime::timeout;
-use crate::storage::{RollPolicy, StorageError, Ticket, Urgency};
+use crate::storage::{RollPolicy, SequenceError, StorageError, Ticket, Urgency};
 
 /// Lazy rounds are synced within this time anyway.
 const LAZY_SYNC_MS: i64 = 1000;
@@ -36,8 +36,21 @@ pub struct Appended {
 impl Partition {
     /// Adds a batch to the log, or finds it there if it is a retry. It is safe only once `acknowledged`.
     pub fn append(&self, batch: &ValidBatch, acks: Acks, now_ms: i64) -> Result<Appended, PartitionError> {
-        self.check_append(acks).and_then(|()| self.store_batch(batch, now_ms)).inspect_err(|error| match error {
-            PartitionError::NotLeader | PartitionError::NotEnoughReplicas => self.refused_at.set(Some(Instant::now())),
+        self.append_verified(batch, None, acks, now_ms)
+    }
+
+    /// As `append`. Only with a guard may the batch begin a transaction.
+    pub fn append_verified(
+        &self,
+        batch: &ValidBatch,
+        guard: Option<Guard>,
+        acks: Acks,
+        now_ms: i64,
+    ) -> Result<Appended, PartitionError> {
+        self.check_append(acks).and_then(|()| self.store_batch(batch, guard, now_ms)).inspect_err(|error| match error {
+            PartitionError::NotLeader
+            | PartitionError::NotEnoughReplicas
+            | PartitionError::Sequence(SequenceError::TooManyTransactions) => self.refused_at.set(Some(Instant::now())),
             PartitionError::Storage(_) => {
                 self.refused_at.set(Some(Instant::now()));
                 self.check_health();
@@ -53,7 +66,7 @@ impl Partition {
         })
     }
 
-    fn store_batch(&self, batch: &ValidBatch, now_ms: i64) -> Result<Appended, PartitionError> {
+    fn store_batch(&self, batch: &ValidBatch, guard: Option<Guard>, now_ms: i64) -> Result<Appended, PartitionError> {
         let (config, log, leader_epoch) = (self.config(), &self.log, self.leader_epoch());
         if batch.header.size() as u64 > config.segment_bytes {
             return Err(PartitionError::LargerThanSegment { size: batch.header.size(), limit: config.segment_bytes });
@@ -72,6 +85,9 @@ impl Partition {
             // The original may still be on its way to the disks.
             return Ok(appended(stored.base_offset, stored.max_timestamp, log.ticket()));
         }
+        if batch.header.is_transactional() && !batch.header.is_control() {
+            self.check_guard(&batch.header, guard)?;
+        }
         self.check_overtaking(&batch.header)?;
         let header = BatchHeader { base_offset: log.end(), leader_epoch, ..batch.header };
         let ticket = log.append(&header, &batch.body, self.roll_policy(&config), urgency, now_ms)?;
@@ -81,11 +97,11 @@ impl Partition {
 
     /// An unknown producer may begin at any sequence. Just after a refusal, though, that would let its second batch
     /// in ahead of its first.
-    fn check_overtaking(&self, header: &BatchHeader) -> Result<(), PartitionError> {
+    pub(super) fn check_overtaking(&self, header: &BatchHeader) -> Result<(), PartitionError> {
         let Some(refused_at) = self.refused_at.get() else { return Ok(()) };
         if refused_at.elapsed() > STRAGGLERS {
             self.refused_at.set(None);
-        } else if header.producer_id >= 0 && header.base_sequence != 0 && !self.log.knows_producer(header.producer_id) {
+        } else if header.producer_id >= 0 && header.base_sequence > 0 && !self.log.knows_sequence(header.producer_id) {
             return Err(PartitionError::Overtaking);
         }
         Ok(())

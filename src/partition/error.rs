@@ -24,6 +24,8 @@ pub enum PartitionError {
     OutOfRange,
     #[error("the batch has {size} bytes, and segment.bytes is {limit}")]
     LargerThanSegment { size: usize, limit: u64 },
+    #[error("the transaction that the batch belongs to has ended")]
+    TransactionEnded,
     #[error(transparent)]
     Sequence(#[from] SequenceError),
     #[error(transparent)]
@@ -44,6 +46,12 @@ impl PartitionError {
             Self::LargerThanSegment { .. } => ResponseError::RecordListTooLarge,
             Self::Sequence(SequenceError::OldEpoch { .. }) => ResponseError::InvalidProducerEpoch,
             Self::Sequence(SequenceError::OutOfOrder { .. }) => ResponseError::OutOfOrderSequenceNumber,
+            Self::Sequence(SequenceError::OldCoordinator { .. }) => ResponseError::TransactionCoordinatorFenced,
+            // Producers retry this, and some transaction will end.
+            Self::Sequence(SequenceError::TooManyTransactions) => ResponseError::NotEnoughReplicas,
+            Self::Sequence(SequenceError::OutsideTransaction) | Self::TransactionEnded => {
+                ResponseError::InvalidTxnState
+            }
             Self::Storage(StorageError::Closed) => ResponseError::NotLeaderOrFollower,
             Self::Storage(StorageError::Damaged { .. }) => ResponseError::CorruptMessage,
             Self::Storage(_) => ResponseError::KafkaStorageError,

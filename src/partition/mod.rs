@@ -12,6 +12,7 @@ mod produce;
 pub mod replica;
 mod retention;
 mod table;
+mod transactions;
 
 pub use agenda::Agenda;
 pub use append::{Acks, Appended};
@@ -22,5 +23,7 @@ pub use offsets::OffsetQuery;
 pub use placement::{Incarnation, IsrChange, NO_LEADER, PartitionInfo, Wish};
 pub use produce::PartitionProduce;
 pub use table::Partitions;
+pub use transactions::Guard;
 
+pub use crate::record::Marker;
 pub use crate::storage::{LogId, ReadLimits, Records};

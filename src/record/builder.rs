@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use super::header::{CONTROL, TRANSACTIONAL};
 use super::{BatchHeader, Codec, HEADER_LEN, Header, NO_TIMESTAMP, varint};
 
 /// Collects records into one batch with base offset 0. The caller keeps it below 2 GiB, and not empty.
@@ -44,6 +45,17 @@ impl BatchBuilder {
     pub fn producer(mut self, id: i64, epoch: i16, base_sequence: i32) -> Self {
         self.header = BatchHeader { producer_id: id, producer_epoch: epoch, base_sequence, ..self.header };
         self
+    }
+
+    #[must_use]
+    pub fn transactional(mut self) -> Self {
+        self.header.attributes |= TRANSACTIONAL;
+        self
+    }
+
+    pub(super) fn control(mut self) -> Self {
+        self.header.attributes |= CONTROL;
+        self.transactional()
     }
 
     pub fn push(&mut self, timestamp: i64, key: Option<&[u8]>, value: Option<&[u8]>, headers: &[Header<'_>]) {

@@ -7,11 +7,11 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use super::journal::{Ticket, Urgency};
-use super::producers::{SequenceError, StoredBatch};
+use super::producers::{ProducerView, SequenceError, StoredBatch};
 use super::segment::Segment;
 use super::state::{Change, LogId, LogState};
 use super::{StorageError, Store};
-use crate::record::BatchHeader;
+use crate::record::{BatchHeader, Marker};
 
 /// A place at which the log once ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -133,11 +133,25 @@ impl Log {
 
     /// The stored batch that `header` repeats, or `None` if it may be appended.
     pub fn check_sequence(&self, header: &BatchHeader) -> Result<Option<StoredBatch>, SequenceError> {
-        self.state.borrow().facts.producers.check(header)
+        let facts = &self.state.borrow().facts;
+        facts.producers.check(header, facts.transactions.open())
     }
 
-    pub fn knows_producer(&self, id: i64) -> bool {
-        self.state.borrow().facts.producers.knows(id)
+    pub fn check_coordinator(&self, marker: &Marker) -> Result<(), SequenceError> {
+        self.state.borrow().facts.producers.check_coordinator(marker)
+    }
+
+    pub fn knows_sequence(&self, producer_id: i64) -> bool {
+        self.state.borrow().facts.producers.knows_sequence(producer_id)
+    }
+
+    pub fn last_marker(&self, producer_id: i64) -> Option<i64> {
+        self.state.borrow().facts.producers.last_marker(producer_id)
+    }
+
+    pub fn producers(&self) -> Vec<ProducerView> {
+        let facts = &self.state.borrow().facts;
+        facts.producers.views(facts.transactions.open())
     }
 
     pub fn observe(&self, observer: Weak<dyn Observer>) {
@@ -207,7 +221,11 @@ impl Log {
         }
         segment.change_tail(|tail| tail.append(&[&header.encode(), body]));
         segment.observe(header, store.limits.index_interval);
-        self.state.borrow_mut().observe(header, now_ms);
+        let marker = Marker::parse(header, body);
+        self.state.borrow_mut().observe(header, marker, now_ms);
+        if marker.is_some_and(|marker| !marker.commit) {
+            self.warn_of_many_aborted();
+        }
         self.appended_bytes.set(self.appended_bytes.get() + size);
         store.appended_bytes.set(store.appended_bytes.get() + size);
         self.appended_ms.set(now_ms);

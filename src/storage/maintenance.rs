@@ -88,7 +88,10 @@ impl Store {
 
     fn expire_producers(&self) {
         let seen_before_ms = self.clock.now_ms().saturating_sub(self.limits.producer_expiry_ms);
-        self.logs.borrow().values().for_each(|log| log.state.borrow_mut().facts.producers.expire(seen_before_ms));
+        for log in self.logs.borrow().values() {
+            let facts = &mut log.state.borrow_mut().facts;
+            facts.producers.expire(seen_before_ms, facts.transactions.open());
+        }
     }
 
     async fn maintain_once(&self) -> Result<(), StorageError> {

@@ -2,6 +2,7 @@
 //!
 //! `docs/storage.md` gives the formats, and the rules that keep an acknowledged record safe.
 
+mod aborted;
 mod cache;
 mod checkpoint;
 mod cleaning;
@@ -32,8 +33,10 @@ mod sweep;
 mod tail;
 #[cfg(test)]
 mod tests;
+mod transactions;
 mod trim;
 
+pub use aborted::{Aborted, AbortedTransaction};
 pub use cleaning::Cleaning;
 pub use directory::DataDirectories;
 pub use error::{ReadError, StorageError};
@@ -41,7 +44,7 @@ pub use journal::{Ticket, Urgency};
 pub use layout::{Layout, owner_shard};
 pub use limits::Limits;
 pub use log::{Log, Observer, Progress, RollPolicy};
-pub use producers::SequenceError;
+pub use producers::{ProducerView, SequenceError};
 pub use read::{ReadLimits, Records};
 pub use replace::{Replacement, SegmentView};
 pub use segment::SegmentInfo;

@@ -30,7 +30,7 @@ pub struct Records {
     pub region: Option<FileRegion>,
     /// Whether a further read would find more below the same limit.
     pub more: bool,
-    /// Where a further read would begin. Not known for a region, or after `cut_to`.
+    /// Where a further read would begin. For a region, or after `cut_to`, it may be further on.
     pub next: i64,
     first_batch: usize,
 }
@@ -150,15 +150,16 @@ impl Log {
         {
             // Ending on a known boundary spares the client a partial batch, and the next read a search.
             let boundary = segment.index.borrow().last_within(limits.below, end);
+            let mut next = info.end;
             if let Some(point) = boundary.filter(|point| end < info.size && point.position > start) {
-                end = point.position;
+                (next, end) = (point.offset, point.position);
             }
             let region = FileRegion { file, position: start, len: (end - start) as usize };
             return Ok(Records {
                 pieces: Vec::new(),
                 region: Some(region),
                 more: end < info.size || info.end < limits.below,
-                next: offset,
+                next,
                 first_batch: first.size(),
             });
         }
@@ -235,6 +236,30 @@ impl Log {
             part.extend(&walk.next().await?.1);
         }
         Ok((part, first_dropped.base_offset))
+    }
+
+    /// Shows `visit` the header of each batch that has one of `offsets`. The segments must not change meanwhile.
+    pub(super) async fn visit_headers(
+        self: &Rc<Self>,
+        mut offsets: Range<i64>,
+        mut visit: impl FnMut(&BatchHeader),
+    ) -> Result<(), StorageError> {
+        while !offsets.is_empty() {
+            let Some(segment) = self.state.borrow().segment_for(offsets.start).cloned() else { break };
+            // It may be the damaged one that a cut is about to remove.
+            if segment.info.get().base >= offsets.end {
+                break;
+            }
+            let mut walk = Walk::new(self, &segment, self.locate(&segment, offsets.start).await?.0);
+            while !offsets.is_empty() && walk.position < segment.size() {
+                let (_, header) = walk.next().await?;
+                if header.base_offset < offsets.end {
+                    visit(&header);
+                }
+                offsets.start = header.next_offset();
+            }
+        }
+        Ok(())
     }
 
     async fn point_in(

@@ -74,9 +74,9 @@ impl Log {
         views.collect()
     }
 
-    /// The offset after each known producer's last batch.
+    /// The offset after each known producer's last batch, and after its last marker.
     pub fn producer_ends(&self) -> Vec<i64> {
-        self.state.borrow().facts.producers.last_batches().map(|batch| batch.next_offset()).collect()
+        self.state.borrow().facts.producers.ends().collect()
     }
 
     pub fn cleaning(&self) -> Cleaning {

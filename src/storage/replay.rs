@@ -7,7 +7,7 @@ use super::journal::{Body, Entry, InSegment, Round};
 use super::segment::Segment;
 use super::state::{Change, LogState};
 use super::{Log, StorageError, Store};
-use crate::record::{BatchHeader, batches};
+use crate::record::{BatchHeader, Marker, batches};
 use crate::runtime::{OpenMode, align_down};
 
 enum Applied {
@@ -62,9 +62,9 @@ impl Store {
             (Body::Change(change), _) => log.state.borrow_mut().apply(sequence, &change, &self.tail_memory),
             (Body::Batches(bytes), Some(segment)) => {
                 let before = segment.size();
-                batches(bytes)
-                    .map_while(Result::ok)
-                    .for_each(|batch| self.replay_header(&log, &segment, batch.header()));
+                for batch in batches(bytes).map_while(Result::ok) {
+                    self.replay_header(&log, &segment, batch.header(), Marker::parse(batch.header(), batch.body()));
+                }
                 if segment.size() - before != bytes.len() as u64 {
                     return Ok(Applied::Senseless);
                 }
@@ -74,7 +74,7 @@ impl Store {
                 if !marked && !self.reached_segment(&log, &segment, &entry).await? {
                     return Ok(Applied::Torn);
                 }
-                entry.headers.iter().for_each(|header| self.replay_header(&log, &segment, header));
+                entry.headers.iter().for_each(|(header, marker)| self.replay_header(&log, &segment, header, *marker));
                 if segment.size() != entry.position + entry.remainder.len() as u64 {
                     return Ok(Applied::Senseless);
                 }
@@ -89,9 +89,9 @@ impl Store {
         Ok(Applied::Yes)
     }
 
-    fn replay_header(&self, log: &Log, segment: &Segment, header: &BatchHeader) {
+    fn replay_header(&self, log: &Log, segment: &Segment, header: &BatchHeader, marker: Option<Marker>) {
         segment.observe(header, self.limits.index_interval);
-        log.state.borrow_mut().observe(header, log.appended_ms.get());
+        log.state.borrow_mut().observe(header, marker, log.appended_ms.get());
     }
 
     /// Whether the file holds all that `entry` leaves out, and the tail before it. If so, it is now synced.
@@ -113,7 +113,7 @@ impl Store {
         let (earlier, new) = stored[(tail_start - from) as usize..].split_at((size - tail_start) as usize);
         let new = [new, entry.remainder].concat();
         let whole = batches(&new).map_while(Result::ok).take_while(|batch| batch.verify_crc().is_ok());
-        let intact = whole.map(|batch| *batch.header()).eq(entry.headers.iter().copied())
+        let intact = whole.map(|batch| *batch.header()).eq(entry.headers.iter().map(|(header, _)| *header))
             && segment.tail().share(tail_start..size).concat() == earlier;
         if intact {
             // After `kill -9` the bytes may be only in the drive's cache.

@@ -10,7 +10,8 @@ use super::cleaning::Cleaning;
 use super::epochs::Epochs;
 use super::producers::Producers;
 use super::segment::{Segment, SegmentInfo, TailMemory};
-use crate::record::BatchHeader;
+use super::transactions::{OpenTransactions, Transactions};
+use crate::record::{BatchHeader, Marker};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct LogId {
@@ -44,6 +45,8 @@ pub enum Change {
     Truncate {
         end: i64,
         kept: Option<KeptPart>,
+        /// The transactions that lose their markers.
+        reopened: OpenTransactions,
     },
     Delete,
     /// The first `staged` replacements have their final names, and the first `dropped` segments' files are gone.
@@ -98,6 +101,9 @@ pub struct Facts {
     pub deleted: bool,
     pub committed: i64,
     pub horizon: i64,
+    pub transactions: Transactions,
+    /// Counts the cuts that reopened a transaction in a segment which they left as it was.
+    pub reversals: u32,
 }
 
 #[derive(Default)]
@@ -124,10 +130,11 @@ impl LogState {
     }
 
     /// Counts a batch of the active segment. Its bytes are the caller's to add.
-    pub fn observe(&mut self, header: &BatchHeader, now_ms: i64) {
+    pub fn observe(&mut self, header: &BatchHeader, marker: Option<Marker>, now_ms: i64) {
         self.facts.end = header.next_offset();
         self.facts.epochs.observe(header.leader_epoch, header.base_offset);
-        self.facts.producers.observe(header, now_ms);
+        self.facts.transactions.observe(header, marker);
+        self.facts.producers.observe(header, marker, self.facts.transactions.open(), now_ms);
     }
 
     pub fn apply(&mut self, sequence: u64, change: &Change, memory: &TailMemory) {
@@ -149,7 +156,7 @@ impl LogState {
                 }
             }
             Change::Start { offset } => self.move_start(offset),
-            Change::Truncate { end, ref kept } => self.truncate(end, kept.as_ref(), memory),
+            Change::Truncate { end, ref kept, ref reopened } => self.truncate(end, kept.as_ref(), reopened, memory),
             Change::Delete => {
                 self.segments.drain(..).for_each(|segment| segment.retire());
                 self.facts = Facts { sequence, deleted: true, ..Facts::default() };
@@ -201,6 +208,7 @@ impl LogState {
         if offset > self.facts.end {
             self.facts.epochs = Epochs::default();
             self.facts.producers = Producers::default();
+            self.facts.transactions = Transactions::default();
             self.facts.end = offset;
         }
         self.facts.start = offset;
@@ -208,9 +216,12 @@ impl LogState {
         while let Some(segment) = self.segments.pop_front_if(|segment| segment.info.get().end <= offset) {
             self.drop_segment(&segment);
         }
+        // A read that began before the start moved may still return any record of the first segment.
+        let readable_from = self.segments.front().map_or(offset, |first| first.info.get().base.min(offset));
+        self.facts.transactions.forget_before(readable_from);
     }
 
-    fn truncate(&mut self, end: i64, kept: Option<&KeptPart>, memory: &TailMemory) {
+    fn truncate(&mut self, end: i64, kept: Option<&KeptPart>, reopened: &OpenTransactions, memory: &TailMemory) {
         while let Some(segment) = self.segments.pop_back_if(|segment| segment.info.get().end > end) {
             match kept.filter(|kept| kept.info.base == segment.info.get().base) {
                 Some(KeptPart { info, last_block }) => {
@@ -225,7 +236,12 @@ impl LogState {
         self.facts.start = self.facts.start.min(end);
         self.facts.committed = self.facts.committed.min(end);
         self.facts.epochs.truncate(end);
-        self.facts.producers.truncate(end);
+        self.facts.transactions.truncate(end, reopened);
+        self.facts.producers.truncate(end, self.facts.transactions.open());
+        let untouched_below = kept.map_or(end, |kept| kept.info.base);
+        if reopened.values().any(|open| open.first_offset < untouched_below) {
+            self.facts.reversals = self.facts.reversals.wrapping_add(1);
+        }
         self.facts.cleaning.truncate(end);
     }
 }

@@ -52,10 +52,11 @@ impl Log {
             Some(segment) => self.cut(&segment, offset).await?,
             None => (offset, None),
         };
+        let reopened = self.reopened_by_cut(end).await?;
         if self.is_deleted() {
             return Err(StorageError::Closed);
         }
-        self.change(&Change::Truncate { end, kept });
+        self.change(&Change::Truncate { end, kept, reopened });
         if self.damaged_from().is_some_and(|from| from >= end) {
             self.damaged_from.set(None);
             self.offline.take();

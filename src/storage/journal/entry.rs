@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Buf;
 use uuid::Uuid;
 
-use crate::record::{BatchHeader, HEADER_LEN};
+use crate::record::{BatchHeader, HEADER_LEN, Marker};
 use crate::runtime::AlignedBuf;
 use crate::storage::state::{Change, LogId};
 use crate::storage::tail::Tail;
@@ -30,7 +30,8 @@ pub enum Body<'a> {
 /// Batches whose bytes below `position` went straight to the active segment. Their headers carry their checksums.
 pub struct InSegment<'a> {
     pub position: u64,
-    pub headers: Vec<BatchHeader>,
+    /// Markers are there whole, since a header does not say how the transaction ended.
+    pub headers: Vec<(BatchHeader, Option<Marker>)>,
     pub remainder: &'a [u8],
 }
 
@@ -58,9 +59,14 @@ pub fn put_in_segment(out: &mut AlignedBuf, tail: &Tail, range: Range<u64>, posi
     tail.visit(position..range.end, |bytes| out.extend_from_slice(bytes));
     let mut at = range.start;
     while at < range.end {
-        let header = tail.copy::<HEADER_LEN>(at);
-        out.extend_from_slice(&header);
-        at += BatchHeader::parse(&header).expect("only valid batches are appended").size() as u64;
+        let raw = tail.copy::<HEADER_LEN>(at);
+        out.extend_from_slice(&raw);
+        let header = BatchHeader::parse(&raw).expect("only valid batches are appended");
+        let body = at + HEADER_LEN as u64..at + header.size() as u64;
+        at = body.end;
+        if header.is_control() {
+            tail.visit(body, |bytes| out.extend_from_slice(bytes));
+        }
     }
 }
 
@@ -83,8 +89,13 @@ impl<'a> Entry<'a> {
                 let position = rest.try_get_u64_le().ok()?;
                 let remainder_len = rest.try_get_u32_le().ok()? as usize;
                 let remainder = rest.split_off(..remainder_len)?;
-                let headers = rest.chunks(HEADER_LEN).map(|header| BatchHeader::parse(header).ok());
-                Body::InSegment(InSegment { position, headers: headers.collect::<Option<_>>()?, remainder })
+                let mut headers = Vec::new();
+                while !rest.is_empty() {
+                    let header = BatchHeader::parse(rest.split_off(..HEADER_LEN)?).ok()?;
+                    let body = rest.split_off(..if header.is_control() { header.size() - HEADER_LEN } else { 0 })?;
+                    headers.push((header, Marker::parse(&header, body)));
+                }
+                Body::InSegment(InSegment { position, headers, remainder })
             }
             CHANGE => Body::Change(postcard::from_bytes(rest).ok()?),
             _ => return None,
