@@ -7,6 +7,7 @@ mod isr;
 mod names;
 mod placement;
 mod reassignment;
+mod spread;
 #[cfg(test)]
 mod tests;
 mod topics;

@@ -2,6 +2,7 @@
 
 use kafka_protocol::ResponseError::{InvalidReplicaAssignment, InvalidReplicationFactor, PolicyViolation};
 
+use super::spread::Spreader;
 use crate::cluster::{Image, PartitionInfo, Refusal};
 
 /// Kafka's limit too.
@@ -28,16 +29,25 @@ pub fn check_room(image: &Image, new_partitions: usize) -> Result<(), Refusal> {
     Err(Refusal::new(PolicyViolation, problem))
 }
 
-/// Takes the brokers in turn, going on from where the cluster's last partition left off.
-pub fn spread(image: &Image, count: usize, replication_factor: usize) -> Result<Vec<PartitionInfo>, Refusal> {
-    let brokers: Vec<i32> = image.brokers().map(|broker| broker.id).collect();
-    if replication_factor > brokers.len() {
+/// `count` partitions that follow `present`. As in Kafka, fenced brokers may be given replicas.
+pub fn spread(
+    image: &Image,
+    spreader: &mut Spreader,
+    (topic, present): (&str, &[PartitionInfo]),
+    count: usize,
+    replication_factor: usize,
+) -> Result<Vec<PartitionInfo>, Refusal> {
+    let brokers = image.brokers().count();
+    if replication_factor > brokers {
         let problem =
-            format!("The replication factor is {replication_factor}, but the cluster has {} broker(s).", brokers.len());
+            format!("The replication factor is {replication_factor}, but the cluster has {brokers} broker(s).");
         return Err(Refusal::new(InvalidReplicationFactor, problem));
     }
-    let replicas = |turn: usize| (turn..turn + replication_factor).map(|at| brokers[at % brokers.len()]).collect();
-    Ok((image.partition_count()..).take(count).map(|turn| new_partition(replicas(turn))).collect())
+    if image.brokers().all(|broker| broker.fenced) {
+        return Err(Refusal::new(InvalidReplicationFactor, "All brokers are fenced."));
+    }
+    let placed = spreader.place(topic, present, count, replication_factor);
+    placed.into_iter().map(|replicas| new_partition(image, replicas)).collect()
 }
 
 /// Checks the replicas that a client chose for one partition.
@@ -66,11 +76,15 @@ pub fn assigned(image: &Image, replicas: &[i32], replication_factor: usize) -> R
             "The assignment gives one partition {count} replica(s), and another {replication_factor}."
         ));
     }
-    Ok(new_partition(replicas.to_vec()))
+    new_partition(image, replicas.to_vec())
 }
 
-fn new_partition(replicas: Vec<i32>) -> PartitionInfo {
+fn new_partition(image: &Image, replicas: Vec<i32>) -> Result<PartitionInfo, Refusal> {
+    let isr: Vec<i32> = replicas.iter().copied().filter(|&id| image.live_incarnation(id).is_some()).collect();
+    let Some(&leader) = isr.first() else {
+        let problem = format!("The assignment gives a partition only fenced brokers: {replicas:?}.");
+        return Err(Refusal::new(InvalidReplicaAssignment, problem));
+    };
     let (eligible, adding, removing) = Default::default();
-    let (leader, isr) = (replicas[0], replicas.clone());
-    PartitionInfo { leader, leader_epoch: 0, partition_epoch: 0, replicas, isr, eligible, adding, removing }
+    Ok(PartitionInfo { leader, leader_epoch: 0, partition_epoch: 0, replicas, isr, eligible, adding, removing })
 }

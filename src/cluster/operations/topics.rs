@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::names::{check_directory_name, validate_topic_name};
+use super::spread::Spreader;
 use super::{ConfigChange, Draft, placement, reassignment};
 use crate::cluster::records::Record;
 use crate::cluster::{Image, PartitionInfo, Refusal, Topic};
@@ -64,7 +65,7 @@ impl Layout {
         }
     }
 
-    fn place(&self, image: &Image) -> Result<Vec<PartitionInfo>, Refusal> {
+    fn place(&self, image: &Image, spreader: &mut Spreader, topic: &str) -> Result<Vec<PartitionInfo>, Refusal> {
         match *self {
             Self::Spread { replication_factor: factor @ ..=0, .. } => Err(Refusal::new(
                 InvalidReplicationFactor,
@@ -74,7 +75,7 @@ impl Layout {
                 Err(Refusal::new(InvalidPartitions, "The number of partitions must be 1 or more."))
             }
             Self::Spread { replication_factor, .. } => {
-                placement::spread(image, self.partition_count(), replication_factor as usize)
+                placement::spread(image, spreader, (topic, &[]), self.partition_count(), replication_factor as usize)
             }
             Self::Assigned(ref all) => all.iter().map(|one| placement::assigned(image, one, all[0].len())).collect(),
         }
@@ -84,10 +85,12 @@ impl Layout {
 impl Draft<'_> {
     pub fn create_topics(&mut self, topics: Vec<NewTopic>) -> Vec<Result<Arc<Topic>, Refusal>> {
         let fits = placement::check_request_size(topics.iter().map(|topic| topic.layout.partition_count()));
-        topics.into_iter().map(|topic| fits.clone().and_then(|()| self.create_topic(topic))).collect()
+        let spreader = &mut Spreader::new(&self.image);
+        topics.into_iter().map(|topic| fits.clone().and_then(|()| self.create_topic(topic, spreader))).collect()
     }
 
-    fn create_topic(&mut self, NewTopic { name, layout, overrides }: NewTopic) -> Result<Arc<Topic>, Refusal> {
+    fn create_topic(&mut self, topic: NewTopic, spreader: &mut Spreader) -> Result<Arc<Topic>, Refusal> {
+        let NewTopic { name, layout, overrides } = topic;
         validate_topic_name(&name)?;
         if name == RESERVED_NAME {
             return Err(Refusal::new(InvalidRequest, format!("The name {RESERVED_NAME} is reserved.")));
@@ -104,7 +107,7 @@ impl Draft<'_> {
         let overrides = self.topic_overrides_after(&name, ConfigChange::Replace(overrides), &Overrides::new())?;
         placement::check_room(&self.image, layout.partition_count())?;
         check_directory_name(&name, layout.partition_count())?;
-        let partitions = layout.place(&self.image)?;
+        let partitions = layout.place(&self.image, spreader, &name)?;
         let id = self.new_id();
         self.add(Record::Topic { id, name, partitions, overrides });
         TopicRef::Id(id).find(&self.image).cloned()
@@ -114,10 +117,11 @@ impl Draft<'_> {
         let fits = placement::check_request_size(requests.iter().filter_map(|request| {
             usize::try_from(request.total).ok()?.checked_sub(self.image.topic(&request.topic)?.partitions.len())
         }));
-        requests.into_iter().map(|request| fits.clone().and_then(|()| self.grow_topic(request))).collect()
+        let spreader = &mut Spreader::new(&self.image);
+        requests.into_iter().map(|request| fits.clone().and_then(|()| self.grow_topic(request, spreader))).collect()
     }
 
-    fn grow_topic(&mut self, request: NewPartitions) -> Result<(), Refusal> {
+    fn grow_topic(&mut self, request: NewPartitions, spreader: &mut Spreader) -> Result<(), Refusal> {
         let topic = self.image.existing_topic(&request.topic)?;
         if topic.is_internal() {
             let problem =
@@ -134,7 +138,9 @@ impl Draft<'_> {
         placement::check_room(&self.image, added)?;
         check_directory_name(&topic.name, total)?;
         let partitions = match request.assignments {
-            None => placement::spread(&self.image, added, replication_factor)?,
+            None => {
+                placement::spread(&self.image, spreader, (&topic.name, &topic.partitions), added, replication_factor)?
+            }
             Some(all) if all.len() == added => {
                 let checked = all.iter().map(|one| placement::assigned(&self.image, one, replication_factor));
                 checked.collect::<Result<_, _>>()?
