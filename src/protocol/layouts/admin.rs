@@ -105,3 +105,28 @@ pub const DESCRIBE_ACLS: &Layout = &[
 
 pub const LIST_PARTITION_REASSIGNMENTS: &Layout =
     &[field("timeout_ms", INT32), structs("topics", &[field("name", STRING), field("partition_indexes", INT32S)])];
+
+pub const ALTER_PARTITION_REASSIGNMENTS: &Layout = &[
+    field("timeout_ms", INT32),
+    field("allow_replication_factor_change", BOOL).since(1),
+    structs(
+        "topics",
+        &[field("name", STRING), structs("partitions", &[field("partition_index", INT32), field("replicas", INT32S)])],
+    ),
+];
+
+pub const ALTER_REPLICA_LOG_DIRS: &Layout = &[structs(
+    "dirs",
+    &[field("path", STRING), structs("topics", &[field("name", STRING), field("partitions", INT32S)])],
+)];
+
+pub const ELECT_LEADERS: &Layout = &[
+    field("election_type", INT8).since(1),
+    structs("topic_partitions", &[field("topic", STRING), field("partitions", INT32S)]),
+    field("timeout_ms", INT32),
+];
+
+pub const DESCRIBE_QUORUM: &Layout =
+    &[structs("topics", &[field("topic_name", STRING), structs("partitions", &[field("partition_index", INT32)])])];
+
+pub const UNREGISTER_BROKER: &Layout = &[field("broker_id", INT32)];
