@@ -4,7 +4,7 @@ VENV := target/venv
 TOOLS := $(VENV)/installed
 TYPED_PYTHON := $(shell find . \( -name target -o -name tests -o -name '.?*' \) -prune -o -name '*.py' -print)
 
-.PHONY: build run test lint bench conformance
+.PHONY: build run cluster test lint bench conformance
 
 build:
 	cargo build --release --workspace
@@ -12,6 +12,10 @@ build:
 # `make run ARGS="--set num.partitions=8"` passes arguments on; so does `make bench`.
 run:
 	cargo run --release --bin corelane -- serve $(ARGS)
+
+# Three brokers on loopback. `make cluster PORT=19092` moves them; the script names the other variables.
+cluster: build
+	packaging/local-cluster $(ARGS)
 
 test: build $(TOOLS)
 	cargo test --release --workspace

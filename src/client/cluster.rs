@@ -15,6 +15,8 @@ use super::error::{Error, Result, check};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(5);
 const MAX_BACKOFF: Duration = Duration::from_millis(250);
+/// A failover takes less. Longer trouble may mean that the broker we ask is cut off, and knows no better.
+const TRUST_IN_ONE_BROKER: Duration = Duration::from_secs(4);
 /// Later versions only add asking for many groups at once.
 const SINGLE_KEY_FIND_COORDINATOR: i16 = 3;
 
@@ -79,7 +81,8 @@ impl Cluster {
             other => other?,
         };
         check(response.error_code, || "cannot read the cluster's metadata".to_owned())?;
-        self.nodes = response.brokers.iter().map(|node| (node.node_id.0, join(&node.host, node.port))).collect();
+        self.nodes =
+            response.brokers.iter().map(|node| (node.node_id.0, join_address(&node.host, node.port))).collect();
         for topic in &response.topics {
             let Some(name) = &topic.name else { continue };
             match topic.error_code {
@@ -151,7 +154,7 @@ impl Cluster {
             check(response.error_code, || format!("cannot find the coordinator of group {group:?}"))?;
             Ok(response)
         })?;
-        self.nodes.insert(found.node_id.0, join(&found.host, found.port));
+        self.nodes.insert(found.node_id.0, join_address(&found.host, found.port));
         self.coordinators.insert(group.to_owned(), found.node_id.0);
         Ok(found.node_id.0)
     }
@@ -163,27 +166,33 @@ impl Cluster {
 
     /// Drops what is known about nodes, leaders and coordinators, so that the next use asks again.
     pub fn forget(&mut self) {
-        self.nodes.clear();
+        // Known nodes stay reachable through `any` even when every bootstrap address is gone.
+        for address in std::mem::take(&mut self.nodes).into_values() {
+            if !self.bootstrap.contains(&address) {
+                self.bootstrap.push(address);
+            }
+        }
         self.topics.clear();
         self.coordinators.clear();
     }
 
-    /// Repeats `attempt` with fresh metadata while it fails with a retriable error, up to `retry_timeout`.
+    /// Repeats `attempt` with fresh metadata while it fails with a retriable error, for `retry_timeout` from its
+    /// first failure.
     pub fn retry<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
-        let started = Instant::now();
-        let mut backoff = FIRST_BACKOFF;
+        let (mut first_failure, mut backoff, mut trust) = (None, FIRST_BACKOFF, TRUST_IN_ONE_BROKER);
         loop {
-            match attempt(self) {
-                Err(error) if error.is_retriable() && started.elapsed() < self.options.retry_timeout => {}
+            let outcome = attempt(self);
+            let failing_for = first_failure.get_or_insert_with(Instant::now).elapsed();
+            match outcome {
+                Err(error) if error.is_retriable() && failing_for < self.options.retry_timeout => {}
                 outcome => return outcome,
             }
-            // Known nodes stay reachable through `any` even when every bootstrap address is gone.
-            for address in self.nodes.values() {
-                if !self.bootstrap.contains(address) {
-                    self.bootstrap.push(address.clone());
-                }
-            }
             self.forget();
+            if failing_for > trust {
+                trust = failing_for + TRUST_IN_ONE_BROKER;
+                let next = self.bootstrap.iter().position(|address| *address == self.preferred).map_or(0, |at| at + 1);
+                self.preferred = self.bootstrap[next % self.bootstrap.len()].clone();
+            }
             std::thread::sleep(backoff);
             backoff = (backoff * 2).min(MAX_BACKOFF);
         }
@@ -238,7 +247,7 @@ fn without_scheme(address: &str) -> String {
     address.strip_prefix("PLAINTEXT://").unwrap_or(address).to_owned()
 }
 
-fn join(host: &str, port: i32) -> String {
+pub fn join_address(host: &str, port: i32) -> String {
     if host.contains(':') && !host.starts_with('[') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 

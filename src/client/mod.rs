@@ -9,6 +9,6 @@ mod error;
 #[cfg(test)]
 mod tests;
 
-pub use cluster::{Cluster, Topic};
+pub use cluster::{Cluster, Topic, join_address};
 pub use connection::{Connection, Options, Pending};
 pub use error::{Error, Result, check, error_name};

@@ -2,6 +2,7 @@
 
 mod args;
 mod assignment;
+mod cluster;
 mod consume;
 mod group;
 mod offsets;
@@ -23,6 +24,7 @@ pub enum ToolCommand {
     Group(group::Group),
     Produce(produce::Produce),
     Consume(consume::Consume),
+    Cluster(cluster::ClusterCommand),
 }
 
 impl ToolCommand {
@@ -32,6 +34,7 @@ impl ToolCommand {
             Self::Group(command) => command.run(),
             Self::Produce(command) => command.run(),
             Self::Consume(command) => command.run(),
+            Self::Cluster(command) => command.run(),
         };
         exit_status(outcome)
     }

@@ -21,21 +21,24 @@ struct Row {
 
 impl List {
     pub fn run(&self, cluster: &mut Cluster) -> anyhow::Result<()> {
-        let mut rows = Vec::new();
-        for node in cluster.node_ids()? {
-            let groups = cluster.retry(|cluster| {
+        let groups = cluster.retry(|cluster| {
+            let mut groups = Vec::new();
+            for node in cluster.node_ids()? {
                 let response = cluster.node(node)?.call(&ListGroupsRequest::default())?;
                 check(response.error_code, || format!("cannot list the groups of broker {node}"))?;
-                Ok(response.groups)
-            })?;
-            rows.extend(groups.into_iter().map(|group| Row {
-                name: group.group_id.to_string(),
-                state: group.group_state.to_string(),
-                // A broker too old to say knows no other kind.
-                protocol: if group.group_type.is_empty() { "classic".into() } else { group.group_type.to_lowercase() },
-            }));
-        }
+                groups.extend(response.groups);
+            }
+            Ok(groups)
+        })?;
+        let mut rows = Vec::from_iter(groups.into_iter().map(|group| Row {
+            name: group.group_id.to_string(),
+            state: group.group_state.to_string(),
+            // A broker too old to say knows no other kind.
+            protocol: if group.group_type.is_empty() { "classic".into() } else { group.group_type.to_lowercase() },
+        }));
         rows.sort();
+        // A group that is changing coordinators may be listed by both.
+        rows.dedup_by(|a, b| a.name == b.name);
         if self.json {
             return Ok(output::json(&rows)?);
         }

@@ -1,12 +1,17 @@
+use std::time::{Duration, Instant};
+
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::CreateTopicsRequest;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::{CreateTopicsRequest, MetadataRequest};
 
 use super::controller;
 use crate::cli::tools::args::{Pair, pair};
 use crate::cli::tools::wire::{TIMEOUT_MS, check_message, only, text, topic_name};
 use crate::cli::tools::{for_each, output};
 use crate::client::Cluster;
+
+const SPREAD_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Create topics
 #[derive(clap::Args)]
@@ -53,6 +58,22 @@ impl Create {
         check_message(answer.error_code, answer.error_message.as_ref(), || format!("cannot create topic {name:?}"))?;
         // So that the next command in a script finds it ready.
         let partitions = cluster.await_topic(name, false)?.leaders.len();
+        await_everywhere(cluster, name);
         Ok(format!("Created topic {name} with {}.", output::count(partitions, "partition")))
+    }
+}
+
+/// The other brokers learn of a topic a moment later. One that is down or behind is no reason to fail.
+fn await_everywhere(cluster: &mut Cluster, name: &str) {
+    let topic = MetadataRequestTopic::default().with_name(Some(topic_name(name)));
+    let request = MetadataRequest::default().with_topics(Some(vec![topic])).with_allow_auto_topic_creation(false);
+    let started = Instant::now();
+    for node in cluster.node_ids().unwrap_or_default() {
+        while started.elapsed() < SPREAD_PATIENCE
+            && let Ok(response) = cluster.node(node).and_then(|broker| broker.call(&request))
+            && response.topics.iter().any(|topic| topic.error_code != 0)
+        {
+            std::thread::sleep(Duration::from_millis(5));
+        }
     }
 }
