@@ -117,7 +117,9 @@ impl Spreader {
         while chosen.len() < factor {
             let cost = |&broker: &usize| {
                 let (seat, replicas) = (&self.seats[broker], &own[broker].replicas);
-                let in_topic = (replicas.total, own[leader].left_to(broker));
+                // By replicas alone, the same pairs of brokers would come up again and again.
+                let inherits = own[leader].left_to(broker);
+                let in_topic = (replicas.total + if chosen.len() == 1 { inherits } else { 0 }, inherits);
                 let in_cluster = (self.cluster[broker].replicas.total, self.cluster[leader].left_to(broker));
                 let on_shard = replicas.excess(self.shard(partition, broker), seat.shards);
                 (in_rack[seat.rack], seat.fenced, in_topic, in_cluster, on_shard)

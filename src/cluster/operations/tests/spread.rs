@@ -56,11 +56,11 @@ fn each_topic_and_the_cluster_stay_even() {
         for n in 0..8 {
             let topic = cluster.spread(&format!("t{n}"), random.i32(1..60), random.i16(2..=3.min(brokers as i16)));
             let [leaders, replicas, heirs] = gaps(brokers, &topic);
-            assert!(leaders <= 1 && replicas <= 2 && heirs <= 3, "seed {seed}: {leaders} {replicas} {heirs}");
+            assert!(leaders <= 1 && replicas <= 3 && heirs <= 2, "seed {seed}: {leaders} {replicas} {heirs}");
             all.extend(topic);
         }
         let [leaders, replicas, _] = gaps(brokers, &all);
-        assert!(leaders <= 1 && replicas <= 3, "seed {seed}: {leaders} {replicas}");
+        assert!(leaders <= 1 && replicas <= 5, "seed {seed}: {leaders} {replicas}");
     }
 }
 
