@@ -4,16 +4,28 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 
+use super::batch::within;
 use crate::api::handler::Context;
 use crate::cluster::{Layout, MAX_PARTITIONS_PER_REQUEST, NewTopic, OFFSETS_TOPIC, Refusal, Topic, is_internal_topic};
 use crate::config::{BrokerConfig, Overrides};
+
+/// A client asks again for what is not there yet. Without a controller, it must still learn who leads its other topics.
+const PATIENCE_MS: i32 = 5000;
 
 /// Returns `__consumer_offsets`, after creating it if need be.
 pub async fn ensure_offsets_topic(cx: &Context) -> Result<Arc<Topic>, Refusal> {
     if let Some(topic) = cx.image().topic(OFFSETS_TOPIC) {
         return Ok(topic.clone());
     }
-    match cx.controller().create_topics(vec![offsets_topic(cx.config())], false).await.remove(0) {
+    // The controller would refuse too, but clients ask many times a second while a cluster is starting.
+    let (needed, brokers) = (cx.config().groups.offsets_topic_replication_factor, cx.image().brokers().count());
+    if brokers < needed as usize {
+        let problem = format!("offsets.topic.replication.factor is {needed}, but the cluster has {brokers} broker(s).");
+        cx.client.complain(format_args!("cannot create {OFFSETS_TOPIC}: {problem}"));
+        return Err(Refusal::new(ResponseError::InvalidReplicationFactor, problem));
+    }
+    let created = async { cx.controller().create_topics(vec![offsets_topic(cx.config())], false).await.remove(0) };
+    match within(PATIENCE_MS, created).await.flatten() {
         Err(refusal) if refusal.error != ResponseError::TopicAlreadyExists => {
             tracing::warn!("cannot create {OFFSETS_TOPIC}: {refusal}");
             Err(refusal)
@@ -38,7 +50,7 @@ pub(super) async fn create_missing(cx: &Context, names: Vec<&str>) -> Vec<(Strin
         layout: Layout::Spread { partitions, replication_factor },
         overrides: Overrides::new(),
     });
-    let results = cx.controller().create_topics(topics.collect(), false).await;
+    let results = within(PATIENCE_MS, cx.controller().create_topics(topics.collect(), false)).await.unwrap_or_default();
     let refusals = names.into_iter().zip(results).filter_map(|(name, result)| Some((name.to_owned(), result.err()?)));
     let refusals: Vec<_> = refusals.filter(|(_, refusal)| refusal.error != ResponseError::TopicAlreadyExists).collect();
     if let Some((name, refusal)) = refusals.first() {

@@ -3,7 +3,7 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
 
-use super::batch::change_each;
+use super::batch::change_each_within;
 use super::wire::{error_code, error_message, plain_ids};
 use crate::api::handler::{Context, Handler};
 use crate::cluster::NewPartitions;
@@ -18,7 +18,7 @@ impl Handler for CreatePartitionsRequest {
             (topic.name, Ok(growth))
         });
         let grow = async |topics| cx.controller().create_partitions(topics, self.validate_only).await;
-        let answers = change_each(topics, grow).await.into_iter().map(|(name, result)| {
+        let answers = change_each_within(self.timeout_ms, topics, grow).await.into_iter().map(|(name, result)| {
             CreatePartitionsTopicResult::default()
                 .with_name(name)
                 .with_error_code(error_code(&result))

@@ -5,7 +5,7 @@ use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 
-use super::batch::change_each;
+use super::batch::change_each_within;
 use super::resource::topic_entries;
 use super::wire::{error_code, error_message, plain_ids, text};
 use crate::api::handler::{Context, Handler};
@@ -22,7 +22,7 @@ impl Handler for CreateTopicsRequest {
         let topics = self.topics.into_iter().map(|topic| (topic.name.clone(), new_topic(topic, cx.config())));
         let create = async |topics| cx.controller().create_topics(topics, self.validate_only).await;
         let mut answers = Vec::new();
-        for (name, result) in change_each(topics, create).await {
+        for (name, result) in change_each_within(self.timeout_ms, topics, create).await {
             let answer = match &result {
                 Ok(topic) if cx.version >= FIRST_VERSION_WITH_CONFIGS => {
                     // Thousands of topics, each with all its settings, would hold up the shard.

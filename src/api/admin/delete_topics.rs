@@ -5,7 +5,7 @@ use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicName};
 use uuid::Uuid;
 
-use super::batch::change_each;
+use super::batch::change_each_within;
 use super::wire::{error_code, error_message, text};
 use crate::api::handler::{Context, Handler};
 use crate::cluster::{Refusal, TopicRef};
@@ -17,7 +17,9 @@ impl Handler for DeleteTopicsRequest {
         let by_name = self.topic_names.into_iter().map(|name| (Some(name), Uuid::nil()));
         let topics = by_name.chain(self.topics.into_iter().map(|topic| (topic.name, topic.topic_id)));
         let topics = topics.map(|(name, id)| ((name.clone(), id), target(cx, name, id)));
-        let results = change_each(topics, async |topics| cx.controller().delete_topics(topics).await).await;
+        let results =
+            change_each_within(self.timeout_ms, topics, async |topics| cx.controller().delete_topics(topics).await)
+                .await;
         let answers = results.into_iter().map(|(asked, result)| {
             let (name, id) = result.as_ref().map_or(asked, |topic| (Some(text(&*topic.name).into()), topic.id));
             DeletableTopicResult::default()

@@ -5,6 +5,7 @@ use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
 
 use super::authorized;
+use super::reachable::Reachable;
 use super::wire::text;
 use crate::api::handler::{Context, Handler};
 
@@ -26,18 +27,19 @@ impl Handler for DescribeClusterRequest {
                 .with_error_message(Some(text(problem)));
         }
         let image = cx.image();
-        let reachable = image.brokers().filter_map(|broker| Some((broker, broker.endpoint(cx.listener())?)));
-        let brokers = reachable.map(|(broker, endpoint)| {
+        let reachable = Reachable { image: &image, listener: cx.listener() };
+        let brokers = reachable.brokers(self.include_fenced_brokers).map(|(broker, endpoint)| {
             DescribeClusterBroker::default()
                 .with_broker_id(BrokerId(broker.id))
                 .with_host(text(&endpoint.host))
                 .with_port(endpoint.port.into())
                 .with_rack(broker.rack.as_ref().map(text))
+                .with_is_fenced(broker.fenced)
         });
         let operations = authorized::if_asked(self.include_cluster_authorized_operations, authorized::ON_CLUSTER);
         DescribeClusterResponse::default()
             .with_cluster_id(text(image.cluster_id()))
-            .with_controller_id(BrokerId(cx.config().node_id))
+            .with_controller_id(reachable.controller(cx.config().node_id))
             .with_brokers(brokers.collect())
             .with_cluster_authorized_operations(operations)
     }

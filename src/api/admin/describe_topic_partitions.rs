@@ -5,12 +5,13 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_topic_partitions_response::{
     Cursor, DescribeTopicPartitionsResponsePartition, DescribeTopicPartitionsResponseTopic,
 };
-use kafka_protocol::messages::{BrokerId, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
+use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
 
 use super::authorized;
+use super::reachable::Reachable;
 use super::wire::{broker_ids, text};
 use crate::api::handler::{Context, Handler};
-use crate::cluster::{Image, Topic, validate_topic_name};
+use crate::cluster::{Topic, validate_topic_name};
 
 impl Handler for DescribeTopicPartitionsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=0;
@@ -33,24 +34,25 @@ impl Handler for DescribeTopicPartitionsRequest {
         };
         let limit = usize::try_from(self.response_partition_limit).unwrap_or(0);
         let limit = limit.min(cx.config().max_request_partition_size_limit).max(1);
+        let reachable = Reachable { image: &image, listener: cx.listener() };
         if names.is_empty() {
-            page(&image, image.topics_from(start.0).map(|topic| &*topic.name), start, limit)
+            page(reachable, image.topics_from(start.0).map(|topic| &*topic.name), start, limit)
         } else {
-            page(&image, names.range(start.0..).copied(), start, limit)
+            page(reachable, names.range(start.0..).copied(), start, limit)
         }
     }
 }
 
 /// Describes up to `room` partitions, and says where the next page starts.
 fn page<'a>(
-    image: &Image,
+    reachable: Reachable,
     names: impl Iterator<Item = &'a str>,
     (first_topic, first_index): (&str, usize),
     mut room: usize,
 ) -> DescribeTopicPartitionsResponse {
     let mut response = DescribeTopicPartitionsResponse::default();
     for name in names {
-        let Some(topic) = image.topic(name) else {
+        let Some(topic) = reachable.image.topic(name) else {
             let illegal = validate_topic_name(name).err().map(|refusal| refusal.error);
             response.topics.push(failed(name, illegal.unwrap_or(ResponseError::UnknownTopicOrPartition)));
             continue;
@@ -59,7 +61,7 @@ fn page<'a>(
         let start = if name == first_topic { first_index.min(count) } else { 0 };
         let end = count.min(start + room);
         if room > 0 {
-            response.topics.push(describe(topic, start..end));
+            response.topics.push(describe(reachable, topic, start..end));
         }
         if end < count {
             let cursor = Cursor::default().with_topic_name(text(name).into()).with_partition_index(end as i32);
@@ -80,16 +82,17 @@ fn failed(name: &str, error: ResponseError) -> DescribeTopicPartitionsResponseTo
     named(name).with_error_code(error.code())
 }
 
-fn describe(topic: &Topic, indexes: Range<usize>) -> DescribeTopicPartitionsResponseTopic {
+fn describe(reachable: Reachable, topic: &Topic, indexes: Range<usize>) -> DescribeTopicPartitionsResponseTopic {
     let partitions = indexes.map(|index| {
         let partition = &topic.partitions[index];
         DescribeTopicPartitionsResponsePartition::default()
             .with_partition_index(index as i32)
-            .with_leader_id(BrokerId(partition.leader))
+            .with_leader_id(reachable.leader(partition))
             .with_leader_epoch(partition.leader_epoch)
             .with_replica_nodes(broker_ids(&partition.replicas))
             .with_isr_nodes(broker_ids(&partition.isr))
-            .with_eligible_leader_replicas(Some(Vec::new()))
+            .with_eligible_leader_replicas(Some(broker_ids(&partition.eligible)))
+            .with_offline_replicas(reachable.offline_replicas(partition))
             .with_last_known_elr(Some(Vec::new()))
     });
     named(&topic.name)

@@ -16,6 +16,7 @@ mod describe_topic_partitions;
 mod incremental_alter_configs;
 mod list_partition_reassignments;
 mod metadata;
+mod reachable;
 mod resource;
 mod wire;
 
