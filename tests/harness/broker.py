@@ -39,12 +39,12 @@ class Broker:
     Leaving its `with` block kills it, and fails if it panicked or died unasked.
     """
 
-    def __init__(self, home, settings=None, *, wrapper=(), binary=BINARY):
+    def __init__(self, home, settings=None, *, wrapper=(), binary=BINARY, host="127.0.0.1"):
         home.mkdir(parents=True, exist_ok=True)
-        self.home, self.wrapper, self.binary = home, wrapper, binary
+        self.home, self.wrapper, self.binary, self.host = home, wrapper, binary, host
         self.data_dir, self.log_file = home / "data", home / "stderr.log"
         self.port, self.admin_port, self.controller_port = unused_port(), unused_port(), unused_port()
-        self.address = f"127.0.0.1:{self.port}"
+        self.address = f"{host}:{self.port}"
         self.process = None
         self.settings = {
             "node.id": 1,
@@ -107,7 +107,7 @@ class Broker:
         return self.start()
 
     def connect(self, **options):
-        return RawClient(self.port, **options)
+        return RawClient(self.port, host=self.host, **options)
 
     def listed_brokers(self):
         """The ids in its Metadata; none while it starts."""

@@ -16,17 +16,19 @@ class Cluster:
     """Brokers 1 to `size`, which are the controllers too unless `controllers` dedicated ones are asked for.
 
     `racks` has one for each broker. `cluster[2]` is node 2. The cluster can stand for a broker where only `address` is
-    used. Leaving its `with` block kills all nodes, and fails if one panicked or died unasked.
+    used. Leaving its `with` block kills all nodes, and fails if one panicked or died unasked. `places` gives a
+    node's `host` and `wrapper` by its id.
     """
 
-    def __init__(self, home, settings=None, *, size=3, controllers=0, racks=()):
+    def __init__(self, home, settings=None, *, size=3, controllers=0, racks=(), places=None):
         self.home, self.settings = home, {"offsets.topic.replication.factor": min(size, 3)} | (settings or {})
         self.nodes, self.brokers, self._cleanup = {}, {}, contextlib.ExitStack()
+        self._places = places or {}
         dedicated = [self._add(FIRST_CONTROLLER_ID + n, "controller") for n in range(controllers)]
         for node_id, rack in zip(range(1, size + 1), racks or [None] * size, strict=True):
             self._add(node_id, "broker" if dedicated else "broker,controller", rack)
         self.controllers = {node.node_id: node for node in dedicated or self.brokers.values()}
-        self._voters = ",".join(f"{n}@127.0.0.1:{node.controller_port}" for n, node in self.controllers.items())
+        self._voters = ",".join(f"{n}@{node.host}:{node.controller_port}" for n, node in self.controllers.items())
         for node in self.nodes.values():
             node.settings["controller.quorum.voters"] = self._voters
 
@@ -126,10 +128,10 @@ class Cluster:
         self.await_state(topic, is_reached, f"the ISR {members or 'to be full'}", index)
 
     def _add(self, node_id, roles, rack=None):
-        node = self._cleanup.enter_context(Broker(self.home / f"node-{node_id}"))
+        node = self._cleanup.enter_context(Broker(self.home / f"node-{node_id}", **self._places.get(node_id, {})))
         listeners = {
             "broker": f"PLAINTEXT://{node.address}",
-            "controller": f"CONTROLLER://127.0.0.1:{node.controller_port}",
+            "controller": f"CONTROLLER://{node.host}:{node.controller_port}",
         }
         own = {"node.id": node_id, "process.roles": roles, "broker.rack": rack}
         node.settings |= own | {"listeners": ",".join(listeners[role] for role in roles.split(","))} | self.settings

@@ -54,8 +54,8 @@ class Connection:
     A field that the version lacks is left out, and one that is not given is its default, or else null, empty or zero.
     """
 
-    def __init__(self, port, timeout=60):
-        self.socket = socket.create_connection(("127.0.0.1", port), timeout)
+    def __init__(self, port, timeout=60, host="127.0.0.1"):
+        self.socket = socket.create_connection((host, port), timeout)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.local_port = self.socket.getsockname()[1]
         self._incoming = self.socket.makefile("rb")
