@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::Shard;
 use crate::cluster::{Image, Topic};
 use crate::partition::replica::Terms;
-use crate::partition::{Assignment, LogId};
-use crate::runtime::{sleep, spawn};
+use crate::partition::{Assignment, LogId, PartitionError};
+use crate::runtime::{in_background, sleep, spawn};
 use crate::storage::StorageError;
 
 const RETRY: Duration = Duration::from_millis(100);
@@ -77,8 +77,24 @@ impl Shard {
         Ok(())
     }
 
+    /// Starts moving a replica to the `store`th of `log.dirs`.
+    pub fn move_replica(self: &Rc<Self>, id: LogId, store: usize) -> Result<(), PartitionError> {
+        if self.partitions.want_in(id, store)? {
+            let shard = self.clone();
+            spawn(in_background(async move {
+                let swapped = || {
+                    shard.claims.cancel(id);
+                    shard.groups.image_changed(&shard.image());
+                };
+                shard.partitions.relocate(id, swapped).await;
+            }));
+        }
+        Ok(())
+    }
+
     fn drop_partition(&self, id: LogId) {
         self.replication.unroute(id);
         self.partitions.delete(id);
+        self.claims.cancel(id);
     }
 }

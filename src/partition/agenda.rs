@@ -26,6 +26,10 @@ impl Entry {
         Rc::new(Self { agenda: Rc::downgrade(agenda), partition, is_due: Cell::new(false) })
     }
 
+    pub(super) fn agenda(&self) -> Option<Rc<Agenda>> {
+        self.agenda.upgrade()
+    }
+
     pub(super) fn is_on(&self, agenda: &Rc<Agenda>) -> bool {
         self.agenda.as_ptr() == Rc::as_ptr(agenda)
     }

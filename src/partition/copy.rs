@@ -11,7 +11,7 @@ use crate::runtime::{now_ms, spawn};
 use crate::storage::{Log, ReadLimits, Records, StorageError};
 
 #[derive(Debug, thiserror::Error)]
-enum CopyError {
+pub(super) enum CopyError {
     #[error("the leader sent a damaged batch: {0}")]
     Batch(#[from] BatchError),
     #[error("the leader sent a batch at offset {0}, below the end of the log")]
@@ -113,7 +113,7 @@ impl Partition {
         self.settle();
     }
 
-    fn copy(&self, copying: &Copying, mut batches: &[u8]) -> Result<(), CopyError> {
+    pub(super) fn copy(&self, copying: &Copying, mut batches: &[u8]) -> Result<(), CopyError> {
         let (config, log, now_ms) = (self.config(), &self.log, now_ms());
         log.advance_start(copying.skip_to)?;
         log.set_horizon(copying.horizon)?;

@@ -9,6 +9,7 @@ mod local;
 mod offsets;
 mod placement;
 mod produce;
+mod relocate;
 pub mod replica;
 mod retention;
 mod table;

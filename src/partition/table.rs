@@ -1,6 +1,7 @@
 //! The partitions of one shard.
 
 use std::cell::{Cell, RefCell};
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
@@ -10,7 +11,8 @@ use rustc_hash::FxHashMap;
 use super::produce::Waiting;
 use super::replica::FetchNumber;
 use super::{Agenda, Assignment, Partition, PartitionError};
-use crate::storage::{Log, LogId, StorageError, Store};
+use crate::runtime::Budget;
+use crate::storage::{Log, LogId, StorageError, Store, UNFINISHED_COPY};
 
 const CONCURRENT_CHECKS: usize = 16;
 
@@ -18,7 +20,7 @@ pub struct Partitions {
     /// One for each data directory.
     stores: Vec<Rc<Store>>,
     // Topic ids are random and ours, so clients cannot aim at the weak hash.
-    by_id: RefCell<FxHashMap<LogId, Rc<Partition>>>,
+    pub(super) by_id: RefCell<FxHashMap<LogId, Rc<Partition>>>,
     /// Recovered logs that the metadata has not claimed yet.
     unclaimed: RefCell<FxHashMap<LogId, Rc<Log>>>,
     /// Produce requests held back by a store that has no room, in order of arrival.
@@ -26,24 +28,31 @@ pub struct Partitions {
     /// The replicated partitions to which the passing of time may matter.
     pub upkeep: Rc<Agenda>,
     made: Cell<u64>,
+    /// The store in which each replica that is being moved is wanted. They move one at a time.
+    pub(super) moves: RefCell<FxHashMap<LogId, usize>>,
+    pub(super) move_turn: Rc<Budget>,
 }
 
 impl Partitions {
     pub fn new(stores: Vec<Rc<Store>>) -> Result<Rc<Self>, StorageError> {
-        let mut unclaimed = FxHashMap::default();
-        for log in stores.iter().flat_map(|store| store.logs()) {
-            if let Some(twin) = unclaimed.insert(log.id, log.clone()) {
-                let (one, other) = (twin.store(), log.store());
-                let (one, other) = (one.data_dir().display(), other.data_dir().display());
-                return Err(StorageError::Io(format!(
-                    "{}-{} is in both {one} and {other}",
-                    log.topic, log.id.partition
-                )));
+        let mut unclaimed = FxHashMap::<_, Rc<Log>>::default();
+        let mut logs: Vec<_> = stores.iter().flat_map(|store| store.logs()).collect();
+        logs.sort_by_key(|log| Reverse(log.rank()));
+        for log in logs {
+            match unclaimed.get(&log.id) {
+                Some(twin) if twin.rank() == log.rank() => {
+                    let (one, other) = (twin.store(), log.store());
+                    let (one, other) = (one.data_dir().display(), other.data_dir().display());
+                    return Err(StorageError::Io(format!("{log} is in both {one} and {other}")));
+                }
+                None if log.rank() != UNFINISHED_COPY => drop(unclaimed.insert(log.id, log)),
+                // What a move between directories left behind.
+                _ => _ = log.delete(),
             }
         }
         let unclaimed = RefCell::new(unclaimed);
-        let (by_id, waiting, upkeep, made) = Default::default();
-        Ok(Rc::new(Self { stores, by_id, unclaimed, waiting, upkeep, made }))
+        let (by_id, waiting, upkeep, made, moves) = Default::default();
+        Ok(Rc::new(Self { stores, by_id, unclaimed, waiting, upkeep, made, moves, move_turn: Budget::new(1) }))
     }
 
     pub fn stores(&self) -> &[Rc<Store>] {
@@ -83,14 +92,14 @@ impl Partitions {
                 store.expect("log.dirs is never empty").create(id, assignment.topic.clone())?
             }
         };
-        Ok(self.insert(log, assignment))
+        let partition = self.make(log, assignment);
+        self.by_id.borrow_mut().insert(id, partition.clone());
+        Ok(partition)
     }
 
-    fn insert(&self, log: Rc<Log>, assignment: Assignment) -> Rc<Partition> {
+    pub(super) fn make(&self, log: Rc<Log>, assignment: Assignment) -> Rc<Partition> {
         let fetches = FetchNumber(self.made.replace(self.made.get() + 1) << 32);
-        let partition = Partition::new(log, assignment, fetches, &self.upkeep);
-        self.by_id.borrow_mut().insert(partition.log.id, partition.clone());
-        partition
+        Partition::new(log, assignment, fetches, &self.upkeep)
     }
 
     pub fn delete(&self, id: LogId) {

@@ -43,7 +43,7 @@ pub struct Log {
     /// The round that completes the last append or change.
     pub(super) ticket: Cell<Ticket>,
     pub(super) appended_ms: Cell<i64>,
-    /// Set while the log is being truncated.
+    /// Set while the log is being truncated, or handed over to its copy.
     pub(super) frozen: Cell<bool>,
     /// Why one of its files cannot be written. It then takes no appends, and checkpoints carry its tail.
     pub(super) offline: RefCell<Option<StorageError>>,

@@ -44,6 +44,7 @@ pub use log::{Log, Observer, Progress, RollPolicy};
 pub use producers::SequenceError;
 pub use read::{ReadLimits, Records};
 pub use replace::{Replacement, SegmentView};
+pub use replicated::UNFINISHED_COPY;
 pub use segment::SegmentInfo;
 pub use state::LogId;
 pub use store::Store;

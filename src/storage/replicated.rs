@@ -1,12 +1,29 @@
-//! What a log keeps only because it has replicas.
+//! What a log keeps only because it has copies, on other brokers or in other directories.
 
 use std::rc::Rc;
 
-use super::segment::Segment;
+use super::segment::{Claim, Segment};
 use super::state::Change;
-use super::{Log, StorageError};
+use super::{Log, StorageError, Ticket};
+
+/// The rank of a log that is being filled from another directory.
+pub const UNFINISHED_COPY: i32 = -1;
 
 impl Log {
+    /// Of a partition's logs in one broker's directories, that with the highest rank counts.
+    pub fn rank(&self) -> i32 {
+        self.state.borrow().facts.rank
+    }
+
+    pub fn set_rank(self: &Rc<Self>, rank: i32) -> Ticket {
+        self.change(&Change::Rank(rank))
+    }
+
+    /// Refuses appends and changes until the result is dropped. `None` if it does so already.
+    pub fn freeze(&self) -> Option<impl Sized> {
+        Claim::take(&self.frozen)
+    }
+
     /// The high watermark, as it was last stored.
     pub fn committed(&self) -> i64 {
         self.state.borrow().facts.committed

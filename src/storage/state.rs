@@ -72,6 +72,7 @@ pub enum Change {
         epoch: i32,
         offset: i64,
     },
+    Rank(i32),
 }
 
 /// Its whole blocks are synced in the file, and `last_block` holds the remainder.
@@ -98,6 +99,7 @@ pub struct Facts {
     pub deleted: bool,
     pub committed: i64,
     pub horizon: i64,
+    pub rank: i32,
 }
 
 #[derive(Default)]
@@ -161,6 +163,7 @@ impl LogState {
             Change::Replace { count, info, token } => self.replace(count, info, token, memory),
             Change::Cleaned(ref cleaning) => self.facts.cleaning = cleaning.clone(),
             Change::Committed { offset } => self.facts.committed = offset,
+            Change::Rank(rank) => self.facts.rank = rank,
             Change::Horizon { offset } => self.facts.horizon = offset,
             Change::Epoch { epoch, offset } => self.facts.epochs.observe(epoch, offset),
         }

@@ -17,12 +17,13 @@ use crate::api::handler::{Context, Handler};
 use crate::broker::Shard;
 use crate::cluster::Image;
 use crate::partition::LogId;
+use crate::storage::Log;
 
 /// What one shard keeps in one directory.
 struct Share {
     directory: PathBuf,
     failed: bool,
-    sizes: Vec<(Arc<str>, i32, u64)>,
+    logs: Vec<(Arc<str>, DescribeLogDirsPartition)>,
 }
 
 impl Handler for DescribeLogDirsRequest {
@@ -56,8 +57,16 @@ fn shares(shard: Rc<Shard>, wanted: Option<&HashSet<LogId>>) -> Vec<Share> {
     let shares = shard.partitions.stores().iter().map(|store| {
         let logs = store.logs().into_iter();
         let logs = logs.filter(|log| !log.is_deleted() && wanted.is_none_or(|wanted| wanted.contains(&log.id)));
-        let sizes = logs.map(|log| (log.topic.clone(), log.id.partition, log.size())).collect();
-        Share { directory: store.data_dir().to_owned(), failed: store.failure().is_some(), sizes }
+        let describe = |log: Rc<Log>| {
+            // Only a copy that is on its way from another directory can be behind.
+            let lag = shard.partitions.get(log.id).map_or(0, |current| current.log().end() - log.end());
+            let described = DescribeLogDirsPartition::default().with_partition_index(log.id.partition);
+            let described = described.with_partition_size(log.size() as i64).with_offset_lag(lag.max(0));
+            let is_current = shard.partitions.get(log.id).is_ok_and(|current| Rc::ptr_eq(current.log(), &log));
+            (log.topic.clone(), described.with_is_future_key(!is_current))
+        };
+        let logs = logs.map(describe).collect();
+        Share { directory: store.data_dir().to_owned(), failed: store.failure().is_some(), logs }
     });
     shares.collect()
 }
@@ -72,10 +81,8 @@ fn describe_directory(directory: PathBuf) -> DescribeLogDirsResult {
 
 fn by_topic<'a>(shares: impl Iterator<Item = &'a Share>) -> Vec<DescribeLogDirsTopic> {
     let mut topics = BTreeMap::<&str, Vec<_>>::new();
-    for (topic, index, size) in shares.flat_map(|share| &share.sizes) {
-        let partition =
-            DescribeLogDirsPartition::default().with_partition_index(*index).with_partition_size(*size as i64);
-        topics.entry(topic).or_default().push(partition);
+    for (topic, partition) in shares.flat_map(|share| &share.logs) {
+        topics.entry(topic).or_default().push(partition.clone());
     }
     let topics = topics.into_iter().map(|(name, mut partitions)| {
         partitions.sort_by_key(|partition| partition.partition_index);

@@ -1,6 +1,7 @@
 //! Requests about the cluster, its topics and their settings.
 
 mod alter_configs;
+mod alter_replica_log_dirs;
 mod authorized;
 mod auto_create;
 mod batch;
@@ -21,9 +22,10 @@ mod resource;
 mod wire;
 
 use kafka_protocol::messages::{
-    AlterConfigsRequest, CreatePartitionsRequest, CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest,
-    DescribeAclsRequest, DescribeClusterRequest, DescribeConfigsRequest, DescribeLogDirsRequest,
-    DescribeTopicPartitionsRequest, IncrementalAlterConfigsRequest, ListPartitionReassignmentsRequest, MetadataRequest,
+    AlterConfigsRequest, AlterReplicaLogDirsRequest, CreatePartitionsRequest, CreateTopicsRequest,
+    DeleteRecordsRequest, DeleteTopicsRequest, DescribeAclsRequest, DescribeClusterRequest, DescribeConfigsRequest,
+    DescribeLogDirsRequest, DescribeTopicPartitionsRequest, IncrementalAlterConfigsRequest,
+    ListPartitionReassignmentsRequest, MetadataRequest,
 };
 
 pub use self::auto_create::ensure_offsets_topic;
@@ -31,6 +33,7 @@ use super::handler::{Route, route};
 
 pub const ROUTES: &[Route] = &[
     route::<AlterConfigsRequest>(),
+    route::<AlterReplicaLogDirsRequest>(),
     route::<CreatePartitionsRequest>(),
     route::<CreateTopicsRequest>(),
     route::<DeleteRecordsRequest>(),

@@ -54,6 +54,14 @@ impl Claims {
         });
     }
 
+    /// For when the partition's log has gone, since another may take its place.
+    pub fn cancel(&self, id: LogId) {
+        match self.get(id) {
+            Some(Claim::Running { watch, .. }) => watch.cancel(),
+            _ => drop(self.by_id.borrow_mut().remove(&id)),
+        }
+    }
+
     pub(super) fn pardon_if_cut(&self, id: LogId, truncations_now: u32) {
         if matches!(self.get(id), Some(Claim::SetAside { truncations, .. }) if truncations != truncations_now) {
             self.by_id.borrow_mut().remove(&id);

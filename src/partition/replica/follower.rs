@@ -42,7 +42,7 @@ pub struct Copying {
     pub horizon: i64,
     pub epochs: Vec<(i32, i64)>,
     pub log_start: i64,
-    high_watermark: i64,
+    pub high_watermark: i64,
 }
 
 impl Following {

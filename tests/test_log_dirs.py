@@ -1,0 +1,68 @@
+"""Moving replicas between a broker's data directories."""
+
+from harness import ErrorCode, encode_batch, wait_until
+
+
+def move(broker, topic, directory, partition=0):
+    dirs = [{"path": str(directory), "topics": [{"name": topic.name, "partitions": [partition]}]}]
+    with broker.connect() as client:
+        return client.ask("alter_replica_log_dirs", 2, dirs=dirs).results[0].partitions[0].error_code
+
+
+def homes(broker, topic):
+    """Each directory that has a log of the topic, and whether that is still being filled."""
+    with broker.connect() as client:
+        results = client.ask("describe_log_dirs", 4, topics=[{"topic": topic.name, "partitions": [0]}]).results
+    return [(it.log_dir, part.is_future_key) for it in results for found in it.topics for part in found.partitions]
+
+
+def with_two_directories(broker):
+    directories = [broker.home / "one", broker.home / "two"]
+    broker.settings["log.dirs"] = ",".join(map(str, directories))
+    return directories
+
+
+def test_replicas_move_back_and_forth_under_writes(make_cluster):
+    cluster = make_cluster(size=2, controllers=1)
+    directories = {node_id: with_two_directories(cluster[node_id]) for node_id in (1, 2)}
+    topic = cluster.start().create_topic({"min.insync.replicas": 2}, assignment=[[1, 2]])
+    written = []
+    with cluster[1].connect() as client:
+        producer = {"producer_id": client.init_producer_id(), "producer_epoch": 0}
+
+        def write():
+            value = b"%d" % len(written) * 20_000
+            batch = encode_batch([value], base_sequence=len(written), **producer)
+            wait_until(lambda: client.produce(topic, batch).error_code == ErrorCode.none, "a write")
+            written.append(value)
+            return True
+
+        for turn in (1, 0, 1):
+            for node_id, (broker, target) in {n: (cluster[n], directories[n][turn]) for n in (1, 2)}.items():
+                assert write() and move(broker, topic, target) == ErrorCode.none
+                wait_until(lambda b=broker, t=target: write() and homes(b, topic) == [(str(t), False)], f"move {node_id}")
+    cluster[1].kill()
+    cluster[2].restart(crash=True)
+    cluster.start().await_isr(topic)
+    with cluster.leader(topic).connect() as client:
+        wait_until(lambda: not client.list_offset(topic).error_code, "the high watermark")
+        assert client.read_values(topic) == written
+    assert [homes(cluster[n], topic) for n in (1, 2)] == [[(str(directories[n][1]), False)] for n in (1, 2)]
+
+
+def test_a_crash_during_a_move_leaves_one_whole_log(make_broker):
+    broker = make_broker()
+    directories = with_two_directories(broker)
+    values = [bytes([n]) * 500_000 for n in range(40)]
+    with broker.start().connect() as client:
+        topic = client.create_topic()
+        for value in values:
+            client.append(topic, [value])
+    assert move(broker, topic, broker.home / "three") == ErrorCode.log_dir_not_found
+    assert move(broker, topic, directories[1], partition=1) == ErrorCode.unknown_topic_or_partition
+    assert move(broker, topic, directories[1]) == ErrorCode.none
+    wait_until(lambda: str(directories[1]) in dict(homes(broker, topic)), "the move to begin")
+    broker.restart(crash=True)
+    assert [is_future for _, is_future in homes(broker, topic)] == [False]
+    with broker.connect() as client:
+        assert client.read_values(topic) == values

@@ -1,0 +1,283 @@
+"""Replication between real brokers: what is acknowledged, what is cut, and what is repaired."""
+
+import http.client
+import json
+import os
+import shutil
+import signal
+from datetime import timedelta
+
+import pytest
+from harness import EARLIEST, Cluster, ErrorCode, Record, decode_batches, encode_batch, values_of, wait_until
+from harness.clients import consume
+from harness.raw_client import TIMEOUT, fetch_fields, produce_fields
+
+QUICK = {"replica.lag.time.max.ms": 1500, "log.cleaner.backoff.ms": 50, "auto.leader.rebalance.enable": "false"}
+EAGER = {
+    "cleanup.policy": "compact",
+    "segment.ms": 50,
+    "min.cleanable.dirty.ratio": 0,
+    "delete.retention.ms": 0,
+}
+
+
+@pytest.fixture(scope="module")
+def shared_cluster(tmp_path_factory):
+    selector = {"replica.selector.class": "org.apache.kafka.common.replica.RackAwareReplicaSelector"}
+    with Cluster(tmp_path_factory.mktemp("replication"), QUICK | selector, controllers=1, racks="abc") as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    """Three brokers, all up, of which any may be stopped."""
+    return shared_cluster.start()
+
+
+def placed(cluster, config=None):
+    """A topic whose one partition is led by broker 1."""
+    return cluster.create_topic(config, assignment=[[1, 2, 3]])
+
+
+def append(cluster, topic, records, acks=-1):
+    def accepted():
+        with cluster.leader(topic).connect() as client:
+            return client.produce(topic, encode_batch(records), acks=acks).error_code == ErrorCode.none
+
+    wait_until(accepted, "the leader to take a batch")
+
+
+def read(cluster, topic):
+    """Every batch, once the leader knows its high watermark."""
+    with cluster.leader(topic).connect() as client:
+        wait_until(lambda: not client.list_offset(topic).error_code, "the high watermark")
+        return client.read_batches(topic, offset=client.list_offset(topic, EARLIEST).offset)
+
+
+def records_of(batches):
+    return [(record.key, record.value) for batch in batches for record in batch.records]
+
+
+def leave_only(cluster, topic, survivor):
+    cluster.await_isr(topic)
+    for broker in cluster.running():
+        if broker.node_id != survivor:
+            broker.stop()
+    cluster.await_isr(topic, [survivor])
+
+
+def get(broker, path, method="GET"):
+    connection = http.client.HTTPConnection("127.0.0.1", broker.admin_port, timeout=60)
+    connection.request(method, path)
+    response = connection.getresponse()
+    return response.status, response.read()
+
+
+def test_acks_all_waits_for_a_paused_follower_until_it_has_left_the_isr(cluster):
+    topic = placed(cluster, {"min.insync.replicas": 3})
+    append(cluster, topic, [b"first"])
+    cluster[3].process.send_signal(signal.SIGSTOP)
+    with cluster[1].connect() as client:
+        hasty = produce_fields(topic, {0: encode_batch([b"second"])}) | {"timeout": timedelta(milliseconds=1)}
+        (answer,) = client.ask("produce", 12, **hasty).responses[0].partition_responses
+        assert answer.error_code in (ErrorCode.request_timed_out, ErrorCode.not_enough_replicas)
+        refusals = (ErrorCode.not_enough_replicas_after_append, ErrorCode.not_enough_replicas)
+        assert client.produce(topic, encode_batch([b"third"])).error_code in refusals
+        assert client.produce(topic, encode_batch([b"fourth"])).error_code == ErrorCode.not_enough_replicas
+        assert client.read_values(topic) == [b"first"]
+    cluster[3].process.send_signal(signal.SIGCONT)
+    cluster.await_isr(topic)
+    append(cluster, topic, [b"last"])
+    assert values_of(read(cluster, topic))[-1] == b"last"
+
+
+def test_a_former_leader_drops_what_was_never_committed(cluster):
+    topic = placed(cluster, {"min.insync.replicas": 2})
+    append(cluster, topic, [b"kept"])
+    cluster[3].stop()
+    cluster[2].stop()
+    append(cluster, topic, [b"lost"], acks=1)
+    cluster[1].stop()
+    # Broker 2 left an ISR that was then too small, so it may lead.
+    cluster.start(2, 3)
+    append(cluster, topic, [b"new"])
+    cluster.start(1)
+    leave_only(cluster, topic, 1)
+    assert values_of(read(cluster, topic)) == [b"kept", b"new"]
+
+
+def test_a_retry_across_a_failover_is_no_duplicate(cluster):
+    topic = placed(cluster)
+    with cluster[1].connect() as client:
+        batch = encode_batch([b"once"], producer_id=client.init_producer_id(), producer_epoch=0, base_sequence=0)
+        assert client.produce(topic, batch).base_offset == 0
+    cluster[1].stop()
+    assert values_of(read(cluster, topic)) == [b"once"]
+    with cluster.leader(topic).connect() as client:
+        retried = client.produce(topic, batch)
+        assert (retried.error_code, retried.base_offset, client.list_offset(topic).offset) == (ErrorCode.none, 0, 1)
+
+
+def test_a_producers_second_batch_does_not_overtake_its_refused_first(cluster):
+    topic = placed(cluster, {"min.insync.replicas": 3})
+    cluster[3].stop()
+    cluster.await_isr(topic, [1, 2])
+    with cluster[1].connect() as client:
+        producer = {"producer_id": client.init_producer_id(), "producer_epoch": 0}
+        first, second = (encode_batch([b"x"], base_sequence=sequence, **producer) for sequence in (0, 1))
+        assert client.produce(topic, first).error_code == ErrorCode.not_enough_replicas
+        assert client.produce(topic, second, acks=1).error_code.retriable
+        assert [client.produce(topic, batch, acks=1).base_offset for batch in (first, second)] == [0, 1]
+
+
+def test_a_follower_names_the_leader(cluster):
+    topic = placed(cluster)
+    with cluster[2].connect() as client:
+        produced = client.ask("produce", 12, **produce_fields(topic, {0: encode_batch([b"x"])}))
+        fetched = client.ask("fetch", 16, **fetch_fields(topic, {0: 0}))
+    for response, part in [
+        (produced, produced.responses[0].partition_responses[0]),
+        (fetched, fetched.responses[0].partitions[0]),
+    ]:
+        assert part.error_code == ErrorCode.not_leader_or_follower
+        assert (part.current_leader.leader_id, part.current_leader.leader_epoch) == (1, 0)
+        assert [(node.node_id, node.port, node.rack) for node in response.node_endpoints] == [(1, cluster[1].port, "a")]
+
+
+def test_a_consumer_reads_from_the_replica_in_its_rack(cluster):
+    topic = placed(cluster)
+    append(cluster, topic, [b"near"])
+    with cluster[1].connect() as leader, cluster[3].connect() as follower:
+        sent_on = leader.fetch(topic, rack_id="c", wait=30)
+        assert (sent_on.preferred_read_replica, decode_batches(sent_on.records)) == (3, [])
+        assert values_of(decode_batches(follower.fetch(topic, rack_id="c", wait=30).records)) == [b"near"]
+        assert follower.fetch(topic, 9, rack_id="c").error_code == ErrorCode.not_leader_or_follower
+        assert leader.fetch(topic, 9, rack_id="c").error_code == ErrorCode.offset_out_of_range
+    assert [message.value() for message in consume(cluster, topic, {"client.rack": "b"})] == [b"near"]
+
+
+def test_a_restarted_leader_serves_what_was_committed_without_its_followers(cluster):
+    topic = placed(cluster, {"min.insync.replicas": 2})
+    append(cluster, topic, [b"committed"])
+    leave_only(cluster, topic, 1)
+    cluster[1].restart()
+    assert values_of(read(cluster, topic)) == [b"committed"]
+
+
+def test_deleted_records_stay_deleted_on_every_replica(cluster):
+    topic = placed(cluster)
+    append(cluster, topic, [b"0"])
+    cluster[3].stop()
+    append(cluster, topic, [b"1"])
+    append(cluster, topic, [b"2", b"3", b"4"])
+    with cluster[1].connect() as client:
+        wanted = [{"name": topic.name, "partitions": [{"partition_index": 0, "offset": 3}]}]
+        assert client.ask("delete_records", 2, topics=wanted, timeout=TIMEOUT).topics[0].partitions[0].low_watermark == 3
+    cluster.start()
+    leave_only(cluster, topic, 3)
+    assert [batch.next_offset for batch in read(cluster, topic)] == [5]
+    with cluster[3].connect() as client:
+        assert client.list_offset(topic, EARLIEST).offset == 3
+
+
+def flip_a_bit(broker, topic):
+    with broker.segments(topic)[0].open("r+b") as segment:
+        byte = os.pread(segment.fileno(), 1, 100)
+        os.pwrite(segment.fileno(), bytes([byte[0] ^ 1]), 100)
+
+
+def flip_a_bit_in_the_checkpoints(broker, _):
+    for checkpoint in broker.data_dir.glob("__journal/*/*/checkpoint"):
+        checkpoint.write_bytes(b"?" + checkpoint.read_bytes()[1:])
+
+
+HARM = {
+    "wiped": lambda broker, _: shutil.rmtree(broker.data_dir),
+    "no folder": lambda broker, topic: shutil.rmtree(broker.segments(topic)[0].parent),
+    "short segment": lambda broker, topic: os.truncate(broker.segments(topic)[0], 4096),
+    "flipped bit": flip_a_bit,
+    "bad checkpoint": flip_a_bit_in_the_checkpoints,
+}
+
+
+@pytest.mark.parametrize("harm", HARM)
+def test_a_harmed_replica_is_repaired_from_the_leader(make_cluster, harm):
+    cluster = make_cluster(QUICK, size=2, controllers=1).start()
+    topic = cluster.create_topic(assignment=[[1, 2]])
+    values = [bytes([n]) * 3000 for n in range(8)]
+    for value in values:
+        append(cluster, topic, [value])
+    cluster[2].stop()
+    HARM[harm](cluster[2], topic)
+    cluster.start()
+    cluster.await_isr(topic)
+    if harm == "flipped bit":
+        # Only a read can find this, so the replica has to lead first.
+        cluster[1].stop()
+        cluster.start().await_isr(topic)
+        with cluster[2].connect() as client:
+            assert client.fetch(topic).error_code == ErrorCode.corrupt_message
+        wait_until(lambda: "cut" in cluster[2].log(), "the repair")
+    leave_only(cluster, topic, 2)
+    assert values_of(read(cluster, topic)) == values
+
+
+def test_the_last_replica_in_sync_does_not_lead_with_an_empty_disk(cluster):
+    topic = placed(cluster)
+    append(cluster, topic, [b"everywhere"])
+    leave_only(cluster, topic, 1)
+    append(cluster, topic, [b"only on 1"])
+    cluster.wipe(1)
+    cluster.start()
+    assert cluster.partition(topic).leader_id == -1
+    with cluster.connect() as client:
+        client.delete_topic(topic)
+
+
+def test_tombstones_wait_for_a_replica_that_is_away_and_then_go(cluster):
+    topic = placed(cluster, EAGER)
+    append(cluster, topic, [Record(key=b"secret", value=b"value")])
+    cluster[3].stop()
+    append(cluster, topic, [Record(key=b"secret", value=None), Record(key=b"other", value=b"1")])
+
+    def reason():
+        return json.loads(get(cluster[2], f"/v1/topics/{topic.name}/compaction")[1])["partitions"][0]["reason"]
+
+    wait_until(lambda: "delete.retention.replica.wait.ms" in reason(), "the tombstone to be held")
+    assert records_of(read(cluster, topic)) == [(b"secret", None), (b"other", b"1")]
+    cluster.start()
+    wait_until(lambda: records_of(read(cluster, topic)) == [(b"other", b"1")], "the tombstone to go")
+
+
+def test_a_replica_that_missed_a_tombstone_copies_the_gappy_log_afresh(cluster):
+    topic = placed(cluster, EAGER | {"delete.retention.replica.wait.ms": 0})
+    append(cluster, topic, [Record(key=b"secret", value=b"value"), Record(key=b"old", value=b"0")])
+    cluster[3].stop()
+    append(cluster, topic, [Record(key=b"secret", value=None)])
+    for n in range(5):
+        append(cluster, topic, [Record(key=b"clock", value=b"%d" % n)])
+    expected = [(b"old", b"0"), (b"clock", b"4")]
+    wait_until(lambda: records_of(read(cluster, topic)) == expected, "compaction")
+    ends = [batch.next_offset for batch in read(cluster, topic)]
+    cluster.start()
+    leave_only(cluster, topic, 3)
+    assert records_of(read(cluster, topic)) == expected
+    assert [batch.next_offset for batch in read(cluster, topic)] == ends
+
+
+def test_any_broker_looks_up_keys_and_compacts_for_the_whole_cluster(cluster):
+    topic = cluster.create_topic({"cleanup.policy": "compact"}, assignment=[[1, 2], [2, 3], [3, 2]])
+    for index in range(3):
+        with cluster.leader(topic, index).connect() as client:
+            for value in (b"old", b"new %d" % index):
+                client.append(topic, [Record(key=b"k%d" % index, value=value)], index)
+    base = f"/v1/topics/{topic.name}"
+    assert [get(cluster[1], f"{base}/keys/k{index}") for index in range(3)] == [(200, b"new %d" % n) for n in range(3)]
+    assert get(cluster[1], f"{base}/keys/absent")[0] == 404
+    status, report = get(cluster[1], f"{base}/compaction", "POST")
+    assert status == 200
+    assert [part["clean_bytes"] > 0 for part in json.loads(report)["partitions"]] == [True] * 3
+    cluster[2].stop()
+    cluster[3].stop()
+    status, refusal = get(cluster[1], f"{base}/keys/k0")
+    assert (status, b"has no leader" in refusal) == (503, True)
