@@ -25,7 +25,11 @@ const BACKLOG: i32 = 1024;
 pub enum Phase {
     #[default]
     Starting,
+    /// For what the text names.
+    Waiting(String),
     Serving(Node),
+    /// A controller that is no broker, in a quorum that has a leader.
+    Controlling,
     Stopping,
 }
 

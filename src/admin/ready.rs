@@ -20,6 +20,10 @@ pub async fn check(node: &Node) -> Result<Reply, Refusal> {
         troubles.map_err(|_| Refusal::unavailable(format!("a shard did not answer in {SHARD_TIMEOUT:?}")))?;
     match troubles.into_iter().flatten().next() {
         Some(trouble) => Err(Refusal::unavailable(trouble)),
-        None => Ok(reply::json(&serde_json::json!({ "ready": true }))),
+        None => Ok(yes()),
     }
+}
+
+pub fn yes() -> Reply {
+    reply::json(&serde_json::json!({ "ready": true }))
 }

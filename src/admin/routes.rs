@@ -51,6 +51,9 @@ pub async fn answer(admin: &Admin, request: &Parts) -> Reply {
 async fn handle(admin: &Admin, route: Route<'_>, request: &Parts) -> Result<Reply, Refusal> {
     let node = match admin.phase() {
         Phase::Starting => return Err(Refusal::unavailable("the broker is starting")),
+        Phase::Waiting(what) => return Err(Refusal::unavailable(format!("waiting for {what}"))),
+        Phase::Controlling if matches!(route, Route::Ready) => return Ok(ready::yes()),
+        Phase::Controlling => return Err(Refusal::bad_request("this node is only a controller; ask a broker")),
         Phase::Stopping => return Err(Refusal::unavailable("the broker is stopping")),
         Phase::Serving(node) => node,
     };

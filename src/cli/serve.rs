@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
+use anyhow::Context as _;
 use nix::sys::signal::{SigSet, Signal};
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 
 use super::preflight;
 use crate::config::{self, BrokerConfig};
 use crate::runtime::raise_soft_limits;
-use crate::server::Server;
+use crate::server::{self, Events, Stopper};
 
 /// Beyond this many waiting lines, the shards' lines are dropped.
 const LOG_BACKLOG: usize = 4096;
@@ -49,7 +50,7 @@ impl ServeArgs {
         for notice in &loaded.notices {
             if notice.is_warning() { tracing::warn!("{notice}") } else { tracing::info!("{notice}") }
         }
-        match serve(loaded.config, &stop_signals, started) {
+        match serve(loaded.config, stop_signals, started) {
             Ok(()) => ExitCode::SUCCESS,
             Err(error) => {
                 tracing::error!("{error:#}");
@@ -59,18 +60,29 @@ impl ServeArgs {
     }
 }
 
-fn serve(config: BrokerConfig, stop_signals: &SigSet, started: Instant) -> anyhow::Result<()> {
+fn serve(config: BrokerConfig, stop_signals: SigSet, started: Instant) -> anyhow::Result<()> {
     let open_files = raise_soft_limits();
     preflight::at_startup(&config)?;
-    let server = Server::start(config, open_files)?;
-    tracing::info!("Corelane {} is ready after {} ms", env!("CARGO_PKG_VERSION"), started.elapsed().as_millis());
-    let signal = stop_signals.wait()?;
-    tracing::info!("stopping on {signal}");
-    // A second signal ends the process at once, which is as safe as any crash.
-    stop_signals.thread_unblock()?;
-    server.stop()?;
+    let events = Events::default();
+    watch_signals(stop_signals, events.stopper()).context("cannot start a thread")?;
+    server::run(config, open_files, events, || {
+        tracing::info!("Corelane {} is ready after {} ms", env!("CARGO_PKG_VERSION"), started.elapsed().as_millis());
+    })?;
     tracing::info!("stopped");
     Ok(())
+}
+
+fn watch_signals(stop_signals: SigSet, stopper: Stopper) -> io::Result<()> {
+    let watch = move || {
+        let signal = stop_signals.wait().expect("the set is valid");
+        // A second signal ends the process at once, which is as safe as any crash.
+        stop_signals.thread_unblock().expect("the set is valid");
+        stopper.stop(signal.as_str());
+        loop {
+            std::thread::park();
+        }
+    };
+    std::thread::Builder::new().name("signals".into()).spawn(watch).map(drop)
 }
 
 /// A panic on one thread must not leave the others serving, with a part of the broker silently gone.

@@ -1,9 +1,10 @@
-//! Why the metadata log cannot be used, and why an operation was refused.
+//! Why the metadata log cannot be used, why a node must stop, and why an operation was refused.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use kafka_protocol::ResponseError;
+use serde::{Deserialize, Serialize};
 
 #[derive(Debug, thiserror::Error)]
 pub enum LogError {
@@ -33,10 +34,46 @@ impl LogError {
     }
 }
 
+/// Why a node cannot go on as a member of its cluster.
+#[derive(Debug, thiserror::Error)]
+pub enum Fatal {
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error(
+        "this node's data belongs to cluster {own}, and the controllers to cluster {other}; check \
+         controller.quorum.voters and log.dirs. The data is left untouched"
+    )]
+    Foreign { own: String, other: String },
+    #[error(
+        "this node's data belongs to cluster {0}, whose metadata is neither here nor on another controller; check \
+         controller.quorum.voters, metadata.log.dir, and that the first of log.dirs is still the same"
+    )]
+    MetadataMissing(String),
+    #[error(
+        "the metadata is that of a quorum of the nodes {0:?}, but this node is set up as the only controller; name \
+         them all in controller.quorum.voters"
+    )]
+    NotLone(Vec<i32>),
+    #[error("none of controller.quorum.bootstrap.servers is this controller; it must name every controller")]
+    NotListed,
+    #[error("node.id {0} is in use by another running process; stop that one, or give this one another node.id")]
+    IdInUse(i32),
+    #[error("another process has registered as broker {0} while this one was silent, so node.id {0} is in use")]
+    Replaced(i32),
+    #[error("broker {0} has been unregistered; start it again if it is to rejoin the cluster")]
+    Unregistered(i32),
+    #[error(
+        "{} lacks entries that this controller has acknowledged, as an old copy would; delete it, and the \
+         controller rejoins as a new voter", .0.display()
+    )]
+    LogRolledBack(PathBuf),
+}
+
 /// What a client is told when an operation is not carried out.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
+    #[serde(with = "error_code")]
     pub error: ResponseError,
     pub message: String,
 }
@@ -58,5 +95,17 @@ impl Refusal {
 impl From<LogError> for Refusal {
     fn from(error: LogError) -> Self {
         Self::new(ResponseError::KafkaStorageError, error.to_string())
+    }
+}
+
+mod error_code {
+    use super::{Deserialize, ResponseError};
+
+    pub fn serialize<S: serde::Serializer>(error: &ResponseError, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_i16(error.code())
+    }
+
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<ResponseError, D::Error> {
+        Ok(ResponseError::try_from_code(i16::deserialize(deserializer)?).unwrap_or(ResponseError::UnknownServerError))
     }
 }

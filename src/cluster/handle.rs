@@ -1,57 +1,55 @@
-//! How other threads ask the controller for a change.
+//! How the shards ask the active controller for a change, wherever it runs.
 
 use std::sync::Arc;
-use std::sync::mpsc::{self, SyncSender, TrySendError};
+use std::sync::mpsc::{SyncSender, TrySendError};
 
 use kafka_protocol::ResponseError;
 
-use super::controller::{Command, Controller, Listener, Mode};
+use super::driver::{Answer, Command};
 use super::error::Refusal;
-use super::image::Topic;
-use super::operations::{ConfigChange, ConfigResource, Draft, NewPartitions, NewTopic, TopicRef};
-use super::quorum::Urgency;
-use crate::runtime::{Replier, reply_channel};
+use super::image::{Image, Topic};
+use super::operations::{
+    ConfigChange, ConfigResource, Elected, Election, NewPartitions, NewTopic, Reassignment, TopicRef,
+};
+use super::request::{Change, QuorumStatus, Reply, Request};
+use crate::config::BrokerConfig;
+use crate::partition::{Incarnation, IsrChange};
+use crate::runtime::reply_channel;
 
-/// The async methods never block. Those that take a batch return one result for each item, in order, once the
-/// changes are committed and the listener has returned.
+/// No method blocks. The async ones return once this node's shards have applied what was changed, and those that take
+/// a batch return one result for each item, in order.
 #[derive(Clone)]
 pub struct ControllerHandle {
-    commands: SyncSender<Command>,
+    pub(super) commands: SyncSender<Command>,
+    pub(super) config: Arc<BrokerConfig>,
+    pub(super) incarnation: Incarnation,
 }
 
-fn mode(validate_only: bool, urgency: Urgency) -> Mode {
-    if validate_only { Mode::ValidateOnly } else { Mode::Commit(urgency) }
+fn request(change: Change, validate_only: bool) -> Request {
+    if validate_only { Request::Validate(change) } else { Request::Change(change) }
 }
 
 impl ControllerHandle {
-    pub(super) fn new(commands: SyncSender<Command>) -> Self {
-        Self { commands }
+    pub fn incarnation(&self) -> Incarnation {
+        self.incarnation
     }
 
-    /// Has the controller's thread call `listener` with the image after each operation asked for from now on.
-    pub fn on_change(&self, listener: Listener) {
-        let _ = self.commands.send(Command::Run(Box::new(|controller| controller.set_listener(listener))));
-    }
-
-    /// Blocks until the operations asked for so far are done and the log is closed. Later ones are refused.
-    pub fn shutdown(&self) {
-        let (stopped, wait) = mpsc::channel();
-        let _ = self.commands.send(Command::Stop(stopped));
-        let _ = wait.recv();
+    /// They may be lost.
+    pub fn change_isrs(&self, changes: Vec<IsrChange>) {
+        let _ = self.commands.try_send(Command::ChangeIsrs(changes));
     }
 
     pub async fn create_topics(&self, topics: Vec<NewTopic>, validate_only: bool) -> Vec<Result<Arc<Topic>, Refusal>> {
-        self.batch(topics, mode(validate_only, Urgency::Ordinary), |draft, topics| draft.create_topics(topics)).await
+        self.topics(topics.len(), request(Change::CreateTopics(topics), validate_only)).await
     }
 
     /// Returns each topic as it was.
     pub async fn delete_topics(&self, topics: Vec<TopicRef>) -> Vec<Result<Arc<Topic>, Refusal>> {
-        self.batch(topics, Mode::Commit(Urgency::Essential), |draft, topics| draft.delete_topics(topics)).await
+        self.topics(topics.len(), Request::Change(Change::DeleteTopics(topics))).await
     }
 
     pub async fn create_partitions(&self, topics: Vec<NewPartitions>, validate_only: bool) -> Vec<Result<(), Refusal>> {
-        let mode = mode(validate_only, Urgency::Ordinary);
-        self.batch(topics, mode, |draft, topics| draft.create_partitions(topics)).await
+        self.results(topics.len(), request(Change::CreatePartitions(topics), validate_only)).await
     }
 
     pub async fn alter_configs(
@@ -59,63 +57,83 @@ impl ControllerHandle {
         changes: Vec<(ConfigResource, ConfigChange)>,
         validate_only: bool,
     ) -> Vec<Result<(), Refusal>> {
-        // Shortening retention is a way out of a full disk.
-        self.batch(changes, mode(validate_only, Urgency::Essential), |draft, changes| draft.alter_configs(changes))
-            .await
+        self.results(changes.len(), request(Change::AlterConfigs(changes), validate_only)).await
     }
 
-    pub fn incarnation(&self) -> crate::partition::Incarnation {
-        crate::partition::Incarnation(*super::controller::INCARNATION)
+    pub async fn reassign(&self, moves: Vec<Reassignment>) -> Vec<Result<(), Refusal>> {
+        self.results(moves.len(), Request::Change(Change::Reassign(moves))).await
     }
 
-    pub fn change_isrs(&self, _changes: Vec<crate::partition::IsrChange>) {}
+    pub async fn unregister_broker(&self, id: i32) -> Result<(), Refusal> {
+        self.results(1, Request::Change(Change::UnregisterBroker(id))).await.remove(0)
+    }
+
+    /// Without `partitions`, for all.
+    pub async fn elect_leaders(
+        &self,
+        election: Election,
+        partitions: Option<Vec<(String, i32)>>,
+    ) -> Result<Vec<Elected>, Refusal> {
+        match self.ask(Request::Change(Change::ElectLeaders(election, partitions))).await? {
+            (Reply::Elected(elected), _) => Ok(elected),
+            _ => Err(unfitting_reply()),
+        }
+    }
 
     /// An id that this cluster has never handed out.
     pub async fn allocate_producer_id(&self) -> Result<i64, Refusal> {
-        self.ask(Controller::next_producer_id).await
+        match self.ask(Request::Change(Change::AllocateProducerIds)).await? {
+            (Reply::ProducerIds(ids), _) => Ok(ids.start),
+            _ => Err(unfitting_reply()),
+        }
     }
 
-    async fn batch<T: Send + 'static, R: Send + 'static>(
+    pub async fn describe_quorum(&self) -> Result<QuorumStatus, Refusal> {
+        match self.ask(Request::DescribeQuorum).await? {
+            (Reply::Quorum(status), _) => Ok(status),
+            _ => Err(unfitting_reply()),
+        }
+    }
+
+    async fn topics(&self, count: usize, request: Request) -> Vec<Result<Arc<Topic>, Refusal>> {
+        let unpack = |reply, image: &Image| match reply {
+            Reply::Topics(topics) => {
+                Some(topics.into_iter().map(|topic| Ok(topic?.resolve(image, &self.config))).collect())
+            }
+            _ => None,
+        };
+        self.batch(count, request, unpack).await
+    }
+
+    async fn results(&self, count: usize, request: Request) -> Vec<Result<(), Refusal>> {
+        self.batch(count, request, |reply, _| if let Reply::Results(results) = reply { Some(results) } else { None })
+            .await
+    }
+
+    async fn batch<R>(
         &self,
-        items: Vec<T>,
-        mode: Mode,
-        operation: impl FnOnce(&mut Draft, Vec<T>) -> Vec<Result<R, Refusal>> + Send + 'static,
+        count: usize,
+        request: Request,
+        unpack: impl FnOnce(Reply, &Image) -> Option<Vec<Result<R, Refusal>>>,
     ) -> Vec<Result<R, Refusal>> {
-        let count = items.len();
         if count == 0 {
             return Vec::new();
         }
-        let results = self.ask(move |controller| controller.run(mode, |draft| operation(draft, items))).await;
+        let results = self.ask(request).await.and_then(|(reply, image)| {
+            unpack(reply, &image).filter(|results| results.len() == count).ok_or_else(unfitting_reply)
+        });
         results.unwrap_or_else(|refusal| (0..count).map(|_| Err(refusal.clone())).collect())
     }
 
-    async fn ask<R: Send + 'static>(
-        &self,
-        job: impl FnOnce(&mut Controller) -> Result<R, Refusal> + Send + 'static,
-    ) -> Result<R, Refusal> {
-        let (reply, answer) = reply_channel();
-        let mut reply = Answer(Some(reply));
-        let command = Command::Run(Box::new(move |controller| reply.give(job(controller))));
-        if let Err(TrySendError::Full(_)) = self.commands.try_send(command) {
+    async fn ask(&self, request: Request) -> Result<(Reply, Arc<Image>), Refusal> {
+        let (replier, answer) = reply_channel();
+        if let Err(TrySendError::Full(_)) = self.commands.try_send(Command::Call(request, Answer::new(replier))) {
             return Err(Refusal::new(ResponseError::RequestTimedOut, "Too many requests wait for the controller."));
         }
         answer.await
     }
 }
 
-/// Refuses the operation if it is dropped before it has run.
-struct Answer<R: Send + 'static>(Option<Replier<Result<R, Refusal>>>);
-
-impl<R: Send + 'static> Answer<R> {
-    fn give(&mut self, result: Result<R, Refusal>) {
-        if let Some(replier) = self.0.take() {
-            replier.send(result);
-        }
-    }
-}
-
-impl<R: Send + 'static> Drop for Answer<R> {
-    fn drop(&mut self) {
-        self.give(Err(Refusal::new(ResponseError::NotController, "The broker is shutting down.")));
-    }
+fn unfitting_reply() -> Refusal {
+    Refusal::new(ResponseError::UnknownServerError, "The controller's reply does not fit the request.")
 }

@@ -99,6 +99,10 @@ pub(super) fn id_text(id: Uuid) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(id)
 }
 
+pub(super) fn parse_id(text: &str) -> Option<Uuid> {
+    Uuid::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(text).ok()?).ok()
+}
+
 pub(super) fn size_of_overrides(overrides: &Overrides) -> usize {
     overrides.iter().map(|(name, value)| name.len() + value.len()).sum()
 }

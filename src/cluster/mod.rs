@@ -1,23 +1,37 @@
 //! The cluster's metadata: a state machine on Raft with one writer, the controller, and immutable images for readers.
 
-mod controller;
+mod driver;
 mod error;
 mod handle;
 mod image;
+mod member;
+mod message;
 mod operations;
 mod quorum;
 mod records;
 mod replay;
+mod request;
 #[cfg(test)]
 mod tests;
 
-pub use controller::Controller;
-pub use error::Refusal;
+pub use driver::{ControlPlane, Status};
+pub use error::{Fatal, Refusal};
 pub use handle::ControllerHandle;
 pub use image::{Broker, Endpoint, Image, OFFSETS_TOPIC, Topic, is_internal_topic};
+pub use member::Stage;
 pub use operations::{
     ConfigChange, ConfigEdit, ConfigResource, Elected, Election, Layout, MAX_PARTITIONS_PER_REQUEST, NewPartitions,
     NewTopic, Reassignment, Registration, TopicRef, validate_topic_name,
+};
+pub use request::{QuorumMember, QuorumStatus};
+// What a simulation needs to stand in for the driver.
+#[cfg(test)]
+pub use {
+    error::LogError,
+    member::{Member, Time},
+    message::{Message, Peer},
+    quorum::{LogStorage, StoredFrame, StoredLog, Urgency, blank_frame},
+    request::{Change, Outcome, Reply, Request},
 };
 
 pub use crate::partition::PartitionInfo;

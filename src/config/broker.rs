@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::given::Given;
 use super::listeners::{host_and_port, listeners};
 use super::setting::cpus;
-use super::{ConfigError, Overrides, ReplicationConfig, TopicConfig};
+use super::{ConfigError, Overrides, QuorumConfig, ReplicationConfig, TopicConfig};
 
 /// What `server.properties` and `--set` say, checked and typed. Defaults of topic settings are not here: they can
 /// change while the broker runs, so `TopicConfig::resolve` works them out.
@@ -14,7 +14,7 @@ use super::{ConfigError, Overrides, ReplicationConfig, TopicConfig};
 pub struct BrokerConfig {
     pub node_id: i32,
     pub rack: Option<String>,
-    /// The listeners for clients, in the order given. Never empty in a configuration that `load` accepts.
+    /// The listeners for clients, in the order given. Empty only on a node that is no broker.
     pub listeners: Vec<Listener>,
     pub controller_listener: Option<Listener>,
     /// Never empty, and without duplicates.
@@ -49,6 +49,7 @@ pub struct BrokerConfig {
     pub max_request_partition_size_limit: usize,
     pub retention_check_interval: Duration,
     pub initial_task_delay: Duration,
+    pub quorum: QuorumConfig,
     pub replication: ReplicationConfig,
     pub cleaner: CleanerConfig,
     pub groups: GroupConfig,
@@ -124,8 +125,12 @@ impl BrokerConfig {
         super::load(None, &overrides).unwrap().config
     }
 
-    pub(super) fn new(given: Given) -> Result<Self, ConfigError> {
+    pub(super) fn new(mut given: Given) -> Result<Self, ConfigError> {
         check_order(&given)?;
+        let quorum = QuorumConfig::new(&given)?;
+        if quorum.is_lone() && quorum.is_broker {
+            given.0.entry("offsets.topic.replication.factor".into()).or_insert_with(|| "1".into());
+        }
         let (listeners, controller_listeners) = listeners(&given)?;
         let log_dirs = log_dirs(&given)?;
         let cpu_list = |name| cpus(given.text(name)).filter(|cpus| !cpus.is_empty());
@@ -134,6 +139,7 @@ impl BrokerConfig {
             node_id: node_id(&given)?,
             rack: given.optional("broker.rack"),
             replication: ReplicationConfig::new(&given, &listeners)?,
+            quorum,
             listeners,
             controller_listener: controller_listeners.into_iter().next(),
             metadata_log_dir: given.optional("metadata.log.dir").unwrap_or_else(|| log_dirs[0].clone()),

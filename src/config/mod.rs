@@ -9,6 +9,7 @@ mod listeners;
 mod load;
 mod notice;
 mod properties;
+mod quorum;
 #[cfg(test)]
 mod reference;
 mod replication;
@@ -24,6 +25,7 @@ pub use broker::{BrokerConfig, CleanerConfig, GroupConfig, Listener, PreflightMo
 pub use describe::{ConfigEntry, describe_broker, describe_cluster_defaults, describe_topic};
 pub use load::{ConfigError, load, load_for_inspection};
 pub use notice::Notice;
+pub use quorum::{ControllerAddress, QuorumConfig};
 pub use replication::ReplicationConfig;
 pub use topic::TopicConfig;
 

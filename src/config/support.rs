@@ -3,19 +3,18 @@
 use std::fmt::Display;
 use std::net::IpAddr;
 
-use super::listeners::{host_and_port, host_name, protocol};
+use super::listeners::{host_name, protocol};
+use super::quorum::{BOOTSTRAP_SERVERS, VOTERS};
 use super::setting::Quoted;
 use super::{BrokerConfig, ConfigError};
 
-const SINGLE_NODE: &str = "this version of Corelane runs as a single node";
 const PLAINTEXT_ONLY: &str = "this version of Corelane has no TLS or SASL, and will not serve in the clear instead";
 
 pub(super) fn check(config: &BrokerConfig) -> Result<(), ConfigError> {
-    check_single_node(config)?;
+    check_no_zookeeper(config)?;
+    check_roles(config)?;
+    check_controllers(config)?;
     check_security(config)?;
-    if config.listeners.is_empty() {
-        return Err(config.given.invalid("listeners", "there is no listener for clients"));
-    }
     let assignors = &config.groups.consumer_assignors;
     if assignors.is_empty() || assignors.iter().any(|name| name != "uniform" && name != "range") {
         return Err(config.given.invalid("group.consumer.assignors", "expected uniform, range or both"));
@@ -23,7 +22,7 @@ pub(super) fn check(config: &BrokerConfig) -> Result<(), ConfigError> {
     Ok(())
 }
 
-fn check_single_node(config: &BrokerConfig) -> Result<(), ConfigError> {
+fn check_no_zookeeper(config: &BrokerConfig) -> Result<(), ConfigError> {
     let given = &config.given;
     if !given.text("zookeeper.connect").is_empty() {
         let why = format_args!(
@@ -33,35 +32,59 @@ fn check_single_node(config: &BrokerConfig) -> Result<(), ConfigError> {
         );
         return Err(unsupported(config, "zookeeper.connect", why));
     }
-    if !["broker", "controller"].iter().all(|role| given.list("process.roles").contains(role)) {
-        return Err(unsupported(
-            config,
-            "process.roles",
-            format_args!("{SINGLE_NODE}, so it must be broker,controller"),
-        ));
-    }
+    Ok(())
+}
 
-    let voters = "controller.quorum.voters";
-    for voter in given.list(voters) {
-        let id = voter.split_once('@').filter(|(_, address)| host_and_port(address).is_some());
-        let id = id.and_then(|(id, _)| id.parse::<i32>().ok());
-        let id = id.ok_or_else(|| given.invalid(voters, "expected a list of ID@HOST:PORT"))?;
-        if id != config.node_id {
-            let why = format_args!("{SINGLE_NODE}, and voter {id} is not this node (node.id={})", config.node_id);
-            return Err(unsupported(config, voters, why));
-        }
+fn check_roles(config: &BrokerConfig) -> Result<(), ConfigError> {
+    let BrokerConfig { given, quorum, listeners, controller_listener, .. } = config;
+    if quorum.is_broker && listeners.is_empty() {
+        return Err(given.invalid("listeners", "there is no listener for clients"));
     }
-
-    let servers = "controller.quorum.bootstrap.servers";
-    for server in given.list(servers) {
-        let (host, port) =
-            host_and_port(server).ok_or_else(|| given.invalid(servers, "expected a list of HOST:PORT"))?;
-        if !is_own_controller(config, host, port) {
-            let why = format_args!(
-                "{SINGLE_NODE}, and {server} is not its controller listener, in listeners or advertised.listeners"
-            );
-            return Err(unsupported(config, servers, why));
+    let why = match (quorum.is_broker, quorum.is_controller) {
+        (false, false) => "expected broker, controller or both",
+        (false, true) if !listeners.is_empty() => {
+            "a node that is no broker serves no clients, so listeners may hold only what controller.listener.names names"
         }
+        (true, false) if quorum.controllers.is_empty() => {
+            "a node that is no controller needs controller.quorum.voters or controller.quorum.bootstrap.servers"
+        }
+        (true, false) if controller_listener.is_some() => {
+            "a node that is no controller may not have one of controller.listener.names in its listeners"
+        }
+        (false, true) if controller_listener.is_none() => "listeners must hold one of controller.listener.names",
+        _ => return Ok(()),
+    };
+    Err(given.invalid("process.roles", why))
+}
+
+fn check_controllers(config: &BrokerConfig) -> Result<(), ConfigError> {
+    let BrokerConfig { given, quorum, node_id, .. } = config;
+    let Some(first) = quorum.controllers.first() else { return Ok(()) };
+    let setting = if first.node_id.is_some() { VOTERS } else { BOOTSTRAP_SERVERS };
+    let is_voter = quorum.controllers.iter().any(|controller| controller.node_id == Some(*node_id));
+    let refuse = |why: &str| Err(given.invalid(setting, why));
+    if setting == VOTERS && is_voter != quorum.is_controller {
+        let (names, role) = if is_voter { ("names", "lacks") } else { ("does not name", "has") };
+        return refuse(&format!("it {names} this node (node.id={node_id}), yet process.roles {role} controller"));
+    }
+    if quorum.is_lone() {
+        return match setting == VOTERS || is_own_controller(config, &first.host, first.port) {
+            true => Ok(()),
+            false => refuse(
+                "a controller must be given every controller, itself included, and this is not its controller \
+                 listener, in listeners or advertised.listeners",
+            ),
+        };
+    }
+    if quorum.is_controller && config.controller_listener.is_none() {
+        return refuse(
+            "the other controllers cannot reach this one, as listeners has none of controller.listener.names",
+        );
+    }
+    if quorum.is_broker && quorum.heartbeat_interval >= quorum.session_timeout {
+        let why =
+            format_args!("it must be less than broker.session.timeout.ms, {}", quorum.session_timeout.as_millis());
+        return Err(given.invalid("broker.heartbeat.interval.ms", why));
     }
     Ok(())
 }
@@ -73,10 +96,7 @@ fn is_own_controller(config: &BrokerConfig, host: &str, port: u16) -> bool {
     let names = config.listeners.iter().chain(controller).flat_map(|own| [own.host.as_str(), &own.advertised_host]);
     let own_host = host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
         || names.chain(["localhost", &host_name()]).any(|own| own.eq_ignore_ascii_case(host));
-    // With no controller listener to compare with, a list of several can only be other nodes on this machine.
-    own_host
-        && own_port
-        && (controller.is_some() || config.given.list("controller.quorum.bootstrap.servers").len() == 1)
+    own_host && own_port
 }
 
 fn check_security(config: &BrokerConfig) -> Result<(), ConfigError> {

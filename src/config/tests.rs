@@ -114,6 +114,8 @@ fn a_bad_value_is_named() {
         "advertised.listeners=OTHER://host:1",
         "listener.security.protocol.map=PLAINTEXT:TLS",
         "controller.quorum.voters=localhost:9093",
+        "controller.quorum.voters=1@a:1,1@b:1",
+        "controller.quorum.bootstrap.servers=a:1,a:1",
         "group.consumer.session.timeout.ms=100",
         "group.consumer.assignors=sticky",
     ]);
@@ -124,7 +126,10 @@ fn what_this_version_cannot_do_stops_a_start_but_not_an_inspection() {
     let cases = [
         "zookeeper.connect=localhost:2181",
         "process.roles=broker",
-        "controller.listener.names=C listeners=C://:9093 process.roles=controller",
+        "process.roles=controller",
+        "process.roles=",
+        "process.roles=broker controller.quorum.voters=1@a:9093",
+        "process.roles=broker controller.quorum.voters=2@a:9093 broker.heartbeat.interval.ms=2000",
         "controller.quorum.voters=1@a:9093,2@b:9093",
         "controller.quorum.voters=2@localhost:9093",
         "controller.quorum.bootstrap.servers=elsewhere:9093",
@@ -139,6 +144,13 @@ fn what_this_version_cannot_do_stops_a_start_but_not_an_inspection() {
     for case in cases {
         load_for_inspection(None, &arguments(case)).unwrap();
     }
+}
+
+#[test]
+fn offsets_have_three_replicas_except_on_a_lone_node() {
+    let replicas = |settings| config(settings).groups.offsets_topic_replication_factor;
+    assert_eq!(replicas("controller.quorum.voters=1@a:1"), 1);
+    assert_eq!(replicas("process.roles=broker controller.quorum.bootstrap.servers=a:1"), 3);
 }
 
 #[test]

@@ -22,17 +22,7 @@ pub struct Listeners(Vec<(Arc<str>, TcpListener)>);
 
 impl Listeners {
     pub fn bind(config: &BrokerConfig) -> anyhow::Result<Self> {
-        let options = SocketOptions {
-            backlog: config.socket_listen_backlog,
-            send_buffer: config.socket_send_buffer_bytes,
-            receive_buffer: config.socket_receive_buffer_bytes,
-        };
-        let bind_one = |listener: &Listener| {
-            let Listener { name, host, port, .. } = listener;
-            let socket =
-                bind(host, *port, options).with_context(|| format!("cannot listen on {name}://{host}:{port}"))?;
-            Ok((name.as_str().into(), socket))
-        };
+        let bind_one = |listener: &Listener| Ok((listener.name.as_str().into(), open(config, listener)?));
         config.listeners.iter().map(bind_one).collect::<anyhow::Result<_>>().map(Self)
     }
 
@@ -68,6 +58,15 @@ async fn serve_connection(
     let limits = ConnectionLimits { max_frame: config.socket_request_max_bytes, max_idle: config.connections_max_idle };
     let memory = FRAME_MEMORY.with(|memory| memory.get_or_init(|| FrameMemory::new(request_bytes)).clone());
     net::serve(stream, peer, Dispatcher::new(shard, listener, peer), memory, limits).await;
+}
+
+pub fn open(config: &BrokerConfig, Listener { name, host, port, .. }: &Listener) -> anyhow::Result<TcpListener> {
+    let options = SocketOptions {
+        backlog: config.socket_listen_backlog,
+        send_buffer: config.socket_send_buffer_bytes,
+        receive_buffer: config.socket_receive_buffer_bytes,
+    };
+    bind(host, *port, options).with_context(|| format!("cannot listen on {name}://{host}:{port}"))
 }
 
 fn bind(host: &str, port: u16, options: SocketOptions) -> io::Result<TcpListener> {

@@ -9,7 +9,7 @@ use super::journal::JournalStart;
 use super::{Limits, StorageError, Store};
 use crate::runtime::{AlignedBuf, Clock, Disk, read_file, replace_file};
 
-const JOURNALS: &str = "__journal";
+pub(super) const JOURNALS: &str = "__journal";
 
 /// The shard that owns a partition. Stored data depends on this function.
 ///

@@ -35,7 +35,7 @@ mod tests;
 mod trim;
 
 pub use cleaning::Cleaning;
-pub use directory::DataDirectories;
+pub use directory::{DataDirectories, damaged_name};
 pub use error::{ReadError, StorageError};
 pub use journal::{Ticket, Urgency};
 pub use layout::{Layout, owner_shard};

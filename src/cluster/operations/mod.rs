@@ -43,8 +43,9 @@ impl<'a> Draft<'a> {
         Self { image: image.clone(), config, random, records: Vec::new() }
     }
 
-    pub fn into_records(self) -> Vec<Record> {
-        self.records
+    /// The records, and the image that they lead to.
+    pub fn finish(self) -> (Vec<Record>, Image) {
+        (self.records, self.image)
     }
 
     fn add(&mut self, record: Record) {
@@ -59,14 +60,6 @@ impl<'a> Draft<'a> {
             if !id_text(id).starts_with('-') && self.image.topic_by_id(id).is_none() {
                 return id;
             }
-        }
-    }
-
-    /// The first act of every leader.
-    pub fn ensure_cluster_id(&mut self) {
-        if self.image.cluster_id.is_none() {
-            let id = self.new_id();
-            self.add(Record::ClusterId(id));
         }
     }
 

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise, posix_fallocate};
 
 use super::format::{self, BLOCK, Fault, Salt, frame_size};
+use super::storage::{LogStorage, StoredFrame, Urgency};
 use crate::cluster::error::LogError;
 
 pub const LOG_NAME: &str = "quorum.log";
@@ -16,13 +17,6 @@ const DRAFT_NAME: &str = "quorum.log.new";
 const RESERVE: usize = 256 * BLOCK;
 const GROWTH: usize = 64 * BLOCK;
 const MIN_BYTES_TO_COMPACT: usize = 512 * BLOCK;
-
-/// Whether a change may use the space that is kept for a full disk.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Urgency {
-    Ordinary,
-    Essential,
-}
 
 /// What the log asks of its open file, so that a test can make it fail.
 pub trait Medium: Send {
@@ -60,6 +54,13 @@ impl Directory {
             Err(TryLockError::WouldBlock) => Err(LogError::Locked { path: path.to_owned() }),
             Err(TryLockError::Error(error)) => Err(LogError::io("lock", path)(error)),
         }
+    }
+
+    /// Renames the log, so that the next `LogFile::open` makes a new one. Returns its new path.
+    pub fn set_log_aside(&self, suffix: &str) -> Result<PathBuf, LogError> {
+        let (log, kept) = (self.path.join(LOG_NAME), self.path.join(format!("{LOG_NAME}.{suffix}")));
+        fs::rename(&log, &kept).map_err(LogError::io("rename", &log))?;
+        self.sync().map(|()| kept)
     }
 
     fn sync(&self) -> Result<(), LogError> {
@@ -117,12 +118,6 @@ fn next_compaction(end: usize) -> usize {
     end + end.max(MIN_BYTES_TO_COMPACT)
 }
 
-/// A frame as it was found at the start.
-pub struct StoredFrame {
-    pub offset: usize,
-    pub payload: Vec<u8>,
-}
-
 pub struct LogFile {
     directory: Directory,
     path: PathBuf,
@@ -148,12 +143,26 @@ impl LogFile {
         Ok((Self { directory, path, current, failure: None }, frames))
     }
 
-    pub fn path(&self) -> &Path {
+    fn check_usable(&self) -> Result<(), LogError> {
+        self.failure.clone().map_or(Ok(()), |cause| Err(LogError::Failed { cause }))
+    }
+
+    fn remember_failure(&mut self, result: Result<(), LogError>) -> Result<(), LogError> {
+        result.inspect_err(|error| self.failure = Some(error.to_string()))
+    }
+
+    #[cfg(test)]
+    pub fn replace_medium(&mut self, medium: impl Medium + 'static) {
+        self.current.medium = Box::new(medium);
+    }
+}
+
+impl LogStorage for LogFile {
+    fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Makes room for a frame. A refusal changes nothing.
-    pub fn reserve(&mut self, payload_len: usize, urgency: Urgency) -> Result<(), LogError> {
+    fn reserve(&mut self, payload_len: usize, urgency: Urgency) -> Result<(), LogError> {
         self.check_usable()?;
         let current = &mut self.current;
         let needed = current.end + frame_size(payload_len) + frame_size(0);
@@ -172,8 +181,7 @@ impl LogFile {
         }
     }
 
-    /// Returns once the frame is synced.
-    pub fn append(&mut self, payload: &[u8]) -> Result<(), LogError> {
+    fn append(&mut self, payload: &[u8]) -> Result<(), LogError> {
         self.check_usable()?;
         let Generation { medium, salt, end, .. } = &mut self.current;
         let frame = salt.frame(*end, payload);
@@ -185,30 +193,16 @@ impl LogFile {
         self.remember_failure(written)
     }
 
-    pub fn wants_compaction(&self) -> bool {
+    fn wants_compaction(&self) -> bool {
         self.failure.is_none() && self.current.end >= self.current.compact_at
     }
 
-    /// Replaces every frame by `snapshot`. If the new file cannot be written, the old one stays in use.
-    pub fn compact(&mut self, snapshot: &[u8]) -> Result<(), LogError> {
+    fn replace(&mut self, snapshot: &[u8]) -> Result<(), LogError> {
         self.check_usable()?;
         self.current.compact_at = self.current.end + GROWTH;
         self.current = self.directory.install(snapshot)?;
         let synced = self.directory.sync();
         self.remember_failure(synced)
-    }
-
-    fn check_usable(&self) -> Result<(), LogError> {
-        self.failure.clone().map_or(Ok(()), |cause| Err(LogError::Failed { cause }))
-    }
-
-    fn remember_failure(&mut self, result: Result<(), LogError>) -> Result<(), LogError> {
-        result.inspect_err(|error| self.failure = Some(error.to_string()))
-    }
-
-    #[cfg(test)]
-    pub fn replace_medium(&mut self, medium: impl Medium + 'static) {
-        self.current.medium = Box::new(medium);
     }
 }
 

@@ -1,65 +1,15 @@
-//! Raft's durable state: held in memory, and written to the log file as frames.
+//! Raft's durable state, as the frames written so far describe it.
 
-use std::path::Path;
-
-use raft::eraftpb::{ConfState, Entry, HardState, Snapshot};
+use raft::eraftpb::{Entry, HardState, Snapshot};
 use raft::{GetEntriesContext, RaftState, Storage, StorageError};
-use serde::{Deserialize, Serialize};
 
-use super::file::{Directory, LogFile, Urgency};
-use crate::cluster::error::LogError;
+use super::frame::{Frame, LogChange, Protobuf};
+use super::identity::{Founding, RaftId};
 
-/// More than a frame adds to the data of its one entry.
-const FRAME_OVERHEAD: usize = 128;
-
-/// Postcard numbers variants by position: add new ones at the end, and change none.
-#[derive(Serialize, Deserialize)]
-enum Frame {
-    Snapshot { node_id: i32, raft_id: u64, snapshot: Protobuf<Snapshot>, log: LogChange },
-    Append(LogChange),
-}
-
-/// Entries replace any that have the same or a higher index.
-#[derive(Default, Serialize, Deserialize)]
-struct LogChange {
-    hard_state: Protobuf<HardState>,
-    entries: Vec<Protobuf<Entry>>,
-}
-
-/// One of Raft's own messages, in its own encoding.
 #[derive(Default)]
-struct Protobuf<M>(M);
-
-impl<M: protobuf::Message> Serialize for Protobuf<M> {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(&self.0.write_to_bytes().map_err(serde::ser::Error::custom)?)
-    }
-}
-
-impl<'de, M: protobuf::Message> Deserialize<'de> for Protobuf<M> {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        M::parse_from_bytes(<&[u8]>::deserialize(deserializer)?).map(Self).map_err(serde::de::Error::custom)
-    }
-}
-
-impl Frame {
-    fn encode(&self) -> Vec<u8> {
-        postcard::to_stdvec(self).expect("a frame holds nothing that postcard cannot encode")
-    }
-}
-
-impl LogChange {
-    fn new(hard_state: &HardState, entries: &[Entry]) -> Self {
-        Self { hard_state: Protobuf(hard_state.clone()), entries: entries.iter().cloned().map(Protobuf).collect() }
-    }
-}
-
 pub struct Store {
-    pub file: LogFile,
-    /// The `node.id` that made this log.
-    pub node_id: i32,
-    /// Kept apart from `node_id`, since a voter that lost its disk must come back as somebody else.
-    pub raft_id: u64,
+    pub raft_id: RaftId,
+    pub founding: Option<Founding>,
     pub snapshot: Snapshot,
     hard_state: HardState,
     /// Those after the snapshot.
@@ -67,32 +17,12 @@ pub struct Store {
 }
 
 impl Store {
-    /// Opens the store, or makes one for a quorum whose only voter is `node_id`.
-    pub fn open(directory: &Path, node_id: i32) -> Result<Self, LogError> {
-        // Raft reserves 0, which is a valid node.id.
-        let raft_id = u64::from(node_id.cast_unsigned()) + 1;
-        let mut snapshot = Snapshot::default();
-        snapshot.mut_metadata().set_conf_state(ConfState::from(([raft_id], [])));
-        let first = Frame::Snapshot { node_id, raft_id, snapshot: Protobuf(snapshot), log: LogChange::default() };
-
-        let (file, frames) = LogFile::open(Directory::lock(directory)?, first.encode())?;
-        let (snapshot, hard_state) = Default::default();
-        let mut store = Self { file, node_id, raft_id, snapshot, hard_state, entries: Vec::new() };
-        for frame in frames {
-            if postcard::from_bytes(&frame.payload).ok().and_then(|frame| store.apply(frame)).is_none() {
-                let place = format!("the frame at offset {}", frame.offset);
-                return Err(LogError::Unreadable { path: store.file.path().to_owned(), place });
-            }
-        }
-        Ok(store)
-    }
-
     /// `None` if the frame's entries do not follow from the log.
-    fn apply(&mut self, frame: Frame) -> Option<()> {
+    pub fn apply(&mut self, frame: Frame) -> Option<()> {
         let log = match frame {
             Frame::Append(log) => log,
-            Frame::Snapshot { node_id, raft_id, snapshot, log } => {
-                (self.node_id, self.raft_id, self.snapshot) = (node_id, raft_id, snapshot.0);
+            Frame::Snapshot { raft_id, founding, snapshot, log } => {
+                (self.raft_id, self.founding, self.snapshot) = (raft_id, founding, snapshot.0);
                 self.entries.clear();
                 log
             }
@@ -106,39 +36,23 @@ impl Store {
         Some(())
     }
 
+    /// The frame that makes the log start anew from `snapshot`.
+    pub fn restart_from(&self, snapshot: Snapshot, log: LogChange) -> Frame {
+        Frame::Snapshot { raft_id: self.raft_id, founding: self.founding.clone(), snapshot: Protobuf(snapshot), log }
+    }
+
     pub fn snapshot_index(&self) -> u64 {
         self.snapshot.get_metadata().index
+    }
+
+    /// `None` if the snapshot has replaced some of them.
+    pub fn entries_after(&self, index: u64) -> Option<&[Entry]> {
+        self.entries.get(self.position(index + 1)?..)
     }
 
     /// Where an entry is in `entries`, unless the snapshot covers it.
     fn position(&self, index: u64) -> Option<usize> {
         index.checked_sub(self.snapshot_index() + 1).map(|position| position as usize)
-    }
-
-    pub fn reserve(&mut self, data_len: usize, urgency: Urgency) -> Result<(), LogError> {
-        self.file.reserve(data_len + FRAME_OVERHEAD, urgency)
-    }
-
-    /// Returns once both are synced.
-    pub fn append(&mut self, hard_state: &HardState, entries: &[Entry]) -> Result<(), LogError> {
-        let frame = Frame::Append(LogChange::new(hard_state, entries));
-        self.file.append(&frame.encode())?;
-        self.apply(frame).expect("Raft appends without gaps");
-        Ok(())
-    }
-
-    /// Replaces the entries up to `applied` by `state`, which is their outcome.
-    pub fn compact(&mut self, hard_state: &HardState, applied: u64, state: Vec<u8>) -> Result<(), LogError> {
-        let Some(position) = self.position(applied) else { return Ok(()) };
-        let mut snapshot = Snapshot { data: state.into(), ..Default::default() };
-        let metadata = snapshot.mut_metadata();
-        (metadata.index, metadata.term) = (applied, self.entries[position].term);
-        metadata.set_conf_state(self.snapshot.get_metadata().get_conf_state().clone());
-        let log = LogChange::new(hard_state, &self.entries[position + 1..]);
-        let frame = Frame::Snapshot { node_id: self.node_id, raft_id: self.raft_id, snapshot: Protobuf(snapshot), log };
-        self.file.compact(&frame.encode())?;
-        self.apply(frame).expect("the entries kept follow the snapshot");
-        Ok(())
     }
 }
 
@@ -176,8 +90,10 @@ impl Storage for Store {
         Ok(self.snapshot_index() + self.entries.len() as u64)
     }
 
-    fn snapshot(&self, request_index: u64, _to: u64) -> raft::Result<Snapshot> {
-        if self.snapshot_index() < request_index {
+    fn snapshot(&self, request_index: u64, to: u64) -> raft::Result<Snapshot> {
+        // A member refuses a snapshot that does not list it.
+        let members = self.snapshot.get_metadata().get_conf_state();
+        if self.snapshot_index() < request_index || !(members.voters.contains(&to) || members.learners.contains(&to)) {
             return Err(StorageError::SnapshotTemporarilyUnavailable.into());
         }
         Ok(self.snapshot.clone())

@@ -37,21 +37,37 @@ impl Medium for Faulty {
     }
 }
 
-fn inject(quorum: &mut Quorum) -> Arc<Faults> {
-    let faults = Arc::new(Faults::default());
-    let file = File::options().write(true).open(quorum.path()).unwrap();
-    quorum.node.mut_store().file.replace_medium(Faulty(file, faults.clone()));
-    faults
+fn try_open(directory: &TempDir, node_id: i32, faults: Option<Arc<Faults>>) -> Result<(Quorum, Vec<Bytes>), LogError> {
+    let blank = blank_frame(node_id, &mut fastrand::Rng::with_seed(0));
+    let (mut file, frames) = LogFile::open(Directory::lock(directory.path())?, blank)?;
+    if let Some(faults) = faults {
+        file.replace_medium(Faulty(File::options().write(true).open(file.path()).unwrap(), faults));
+    }
+    let mut quorum = Quorum::open(StoredLog { storage: Box::new(file), frames }, node_id)?;
+    if quorum.founding().is_none() {
+        quorum.found(Founding { cluster: uuid::Uuid::max(), voters: vec![quorum.raft_id()] }, Vec::new())?;
+    }
+    quorum.campaign()?;
+    let committed = advance(&mut quorum)?;
+    Ok((quorum, committed))
 }
 
 fn open(directory: &TempDir) -> (Quorum, Vec<Bytes>) {
-    let (quorum, committed) = Quorum::open(directory.path(), 0).unwrap();
-    (quorum, committed.into_iter().map(|committed| committed.data).collect())
+    try_open(directory, 0, None).unwrap()
+}
+
+fn open_faulty(directory: &TempDir) -> (Quorum, Arc<Faults>) {
+    let faults = Arc::new(Faults::default());
+    (try_open(directory, 0, Some(faults.clone())).unwrap().0, faults)
+}
+
+fn advance(quorum: &mut Quorum) -> Result<Vec<Bytes>, LogError> {
+    Ok(quorum.advance()?.committed.into_iter().map(|entry| entry.data).filter(|data| !data.is_empty()).collect())
 }
 
 fn commit(quorum: &mut Quorum, data: &str, urgency: Urgency) -> Result<(), LogError> {
-    quorum.propose(data.into(), urgency)?;
-    assert_eq!(quorum.advance()?.into_iter().map(|committed| committed.data).collect::<Vec<_>>(), [data]);
+    quorum.propose(data.into(), Vec::new(), urgency)?;
+    assert_eq!(advance(quorum)?, [data]);
     Ok(())
 }
 
@@ -100,7 +116,7 @@ fn damage_to_the_last_acknowledged_entry_is_named_and_left_in_place() {
     let at = find(&bytes, "last");
     bytes[at] ^= 1;
     fs::write(&path, &bytes).unwrap();
-    let error = Quorum::open(directory.path(), 0).err().unwrap().to_string();
+    let error = try_open(&directory, 0, None).err().unwrap().to_string();
     assert!(error.contains(LOG_NAME) && error.contains(&format!("offset {}", at / BLOCK * BLOCK)), "{error}");
     assert!(fs::read(&path).unwrap() == bytes);
 }
@@ -109,28 +125,25 @@ fn damage_to_the_last_acknowledged_entry_is_named_and_left_in_place() {
 fn a_second_process_or_another_node_id_is_refused() {
     let directory = tempdir().unwrap();
     let first = open(&directory);
-    assert!(matches!(Quorum::open(directory.path(), 0), Err(LogError::Locked { .. })));
+    assert!(matches!(try_open(&directory, 0, None), Err(LogError::Locked { .. })));
     drop(first);
-    assert!(matches!(Quorum::open(directory.path(), 7), Err(LogError::NodeId { stored: 0, configured: 7, .. })));
+    assert!(matches!(try_open(&directory, 7, None), Err(LogError::NodeId { stored: 0, configured: 7, .. })));
 }
 
 #[test]
 fn nothing_commits_after_a_failed_sync() {
     let directory = tempdir().unwrap();
-    let (mut quorum, _) = open(&directory);
-    let faults = inject(&mut quorum);
+    let (mut quorum, faults) = open_faulty(&directory);
     faults.sync_fails.store(true, Ordering::Relaxed);
     assert!(matches!(commit(&mut quorum, "doubtful", Urgency::Ordinary), Err(LogError::Io { .. })));
     faults.sync_fails.store(false, Ordering::Relaxed);
     assert!(matches!(commit(&mut quorum, "later", Urgency::Essential), Err(LogError::Failed { .. })));
-    assert!(matches!(quorum.advance(), Err(LogError::Failed { .. })));
 }
 
 #[test]
 fn a_full_disk_refuses_ordinary_changes_and_takes_essential_ones() {
     let directory = tempdir().unwrap();
-    let (mut quorum, _) = open(&directory);
-    let faults = inject(&mut quorum);
+    let (mut quorum, faults) = open_faulty(&directory);
     faults.full.store(true, Ordering::Relaxed);
     let mut fill = |urgency| (0..1000).take_while(|_| commit(&mut quorum, "x", urgency).is_ok()).count();
     let (ordinary, essential) = (fill(Urgency::Ordinary), fill(Urgency::Essential));

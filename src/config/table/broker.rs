@@ -16,6 +16,7 @@ const REPLICATION_FACTOR: Kind = Kind::Short(1, i16::MAX);
 
 pub(in crate::config) static SECTIONS: &[(&str, &[Setting])] = &[
     ("Node", NODE),
+    ("Failover", FAILOVER),
     ("Replication", REPLICATION),
     ("Network", NETWORK),
     ("Cores, memory and host checks", HOST),
@@ -25,27 +26,62 @@ pub(in crate::config) static SECTIONS: &[(&str, &[Setting])] = &[
 ];
 
 const NODE: &[Setting] = &[
-    row("node.id", int(0), "1", "The number by which clients know this broker."),
+    row("node.id", int(0), "1", "The number of this node, unique in its cluster."),
     optional("broker.id", int(-1), "Another name for node.id."),
     optional("broker.rack", Kind::Text, "The rack reported to clients."),
     row(
         "process.roles",
         Kind::ListOf(&["broker", "controller"]),
         "broker,controller",
-        "Must name both: this version is a single node.",
+        "A broker keeps partitions and serves clients. A controller keeps the metadata, and votes.",
     ),
-    row("controller.quorum.voters", Kind::List, "", "ID@HOST:PORT of each voter. It may name only this node."),
+    row(
+        "controller.quorum.voters",
+        Kind::List,
+        "",
+        "ID@HOST:PORT of every controller. With none, this node is the only one.",
+    ),
     row(
         "controller.quorum.bootstrap.servers",
         Kind::List,
         "",
-        "HOST:PORT of the controllers. It may name only this node's controller listener.",
+        "HOST:PORT of every controller, for use when controller.quorum.voters is empty.",
     ),
     row(
         "controller.listener.names",
         Kind::List,
         "",
-        "Which of the listeners are for controllers and not for clients. A single node opens no port for them.",
+        "Which of the listeners are for controllers and not for clients. The first is opened.",
+    ),
+];
+
+const FAILOVER: &[Setting] = &[
+    row("broker.heartbeat.interval.ms", int(10), "500", "How often a broker tells the controllers that it is alive."),
+    row(
+        "broker.session.timeout.ms",
+        int(100),
+        "2000",
+        "The active controller fences a broker that is silent for this long, and moves its leaderships.",
+    ),
+    row(
+        "controller.quorum.election.timeout.ms",
+        int(50),
+        "500",
+        "A controller that has not heard the active one for 1.1 to 1.5 times this long stands for election.",
+    ),
+    row(
+        "controlled.shutdown.enable",
+        Kind::Bool,
+        "true",
+        "Whether a broker hands its leaderships over before it stops.",
+    ),
+    row("auto.leader.rebalance.enable", Kind::Bool, "true", "Whether leadership returns to preferred replicas."),
+    row("leader.imbalance.check.interval.seconds", int(1), "300", "How often it does."),
+    row(
+        "unclean.leader.election.interval.ms",
+        long(1),
+        "300000",
+        "How often partitions without a leader are checked for an unclean election that their settings allow.",
     ),
 ];
 
@@ -258,6 +294,11 @@ const GROUPS: &[Setting] = &[
         "50",
         "The partitions of __consumer_offsets, fixed when it is created.",
     ),
-    row("offsets.topic.replication.factor", REPLICATION_FACTOR, "1", "The replicas of __consumer_offsets."),
+    row(
+        "offsets.topic.replication.factor",
+        REPLICATION_FACTOR,
+        "3",
+        "The replicas of __consumer_offsets. On a broker that is also the only controller, the default is 1.",
+    ),
     row("offsets.topic.segment.bytes", int(1 << 20), "104857600", "The segment.bytes of __consumer_offsets."),
 ];

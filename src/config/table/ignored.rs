@@ -187,22 +187,29 @@ pub(in crate::config) static IGNORED: &[Ignored] = &[
     },
     Ignored {
         status: Status::MissingFeature,
-        why: "this version is a single node",
+        why: "replication is not throttled",
         prefixes: &[],
-        names: "auto.leader.rebalance.enable broker.heartbeat.interval.ms broker.session.timeout.ms \
-            controlled.shutdown.enable controller.quorum.append.linger.ms controller.quorum.auto.join.enable \
-            controller.quorum.election.backoff.max.ms controller.quorum.election.timeout.ms \
-            controller.quorum.fetch.max.bytes controller.quorum.fetch.snapshot.max.bytes \
-            controller.quorum.fetch.timeout.ms controller.quorum.request.timeout.ms \
-            controller.quorum.retry.backoff.ms controller.socket.timeout.ms follower.replication.throttled.rate \
-            initial.broker.registration.timeout.ms \
-            leader.imbalance.check.interval.seconds leader.replication.throttled.rate \
-            num.replica.alter.log.dirs.threads num.replica.fetchers replica.alter.log.dirs.io.max.bytes.per.second \
-            replica.fetch.backoff.ms replica.fetch.min.bytes \
-            replica.fetch.response.max.bytes replica.fetch.wait.max.ms \
-            replica.socket.receive.buffer.bytes \
-            replica.socket.timeout.ms request.timeout.ms socket.connection.setup.timeout.max.ms \
-            socket.connection.setup.timeout.ms unclean.leader.election.interval.ms",
+        names: "follower.replication.throttled.rate leader.replication.throttled.rate \
+            replica.alter.log.dirs.io.max.bytes.per.second",
+    },
+    Ignored {
+        status: Status::Meaningless,
+        why: "the controllers' protocol is Corelane's own, and a node waits for them as long as it takes",
+        prefixes: &[],
+        names: "controller.quorum.append.linger.ms controller.quorum.auto.join.enable \
+            controller.quorum.election.backoff.max.ms controller.quorum.fetch.max.bytes \
+            controller.quorum.fetch.snapshot.max.bytes controller.quorum.fetch.timeout.ms \
+            controller.quorum.request.timeout.ms controller.quorum.retry.backoff.ms controller.socket.timeout.ms \
+            initial.broker.registration.timeout.ms",
+    },
+    Ignored {
+        status: Status::Meaningless,
+        why: "followers fetch shard to shard, on connections that Corelane tunes itself",
+        prefixes: &[],
+        names: "num.replica.alter.log.dirs.threads num.replica.fetchers replica.fetch.backoff.ms \
+            replica.fetch.min.bytes replica.fetch.response.max.bytes replica.fetch.wait.max.ms \
+            replica.socket.receive.buffer.bytes replica.socket.timeout.ms request.timeout.ms \
+            socket.connection.setup.timeout.max.ms socket.connection.setup.timeout.ms",
     },
     Ignored {
         status: Status::MissingFeature,

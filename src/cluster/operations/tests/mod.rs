@@ -21,7 +21,7 @@ impl Cluster {
     fn of(brokers: i32) -> Self {
         let config = config::load(None, &["node.id=0".into()]).unwrap().config;
         let mut cluster = Self { config, image: Image::default(), random: fastrand::Rng::with_seed(1) };
-        cluster.run(|draft| draft.ensure_cluster_id());
+        cluster.run(|draft| draft.add(Record::ClusterId(Uuid::max())));
         (0..brokers).for_each(|id| cluster.register(id));
         cluster
     }
@@ -30,7 +30,7 @@ impl Cluster {
         let mut random = || Uuid::from_u128(self.random.u128(..));
         let mut draft = Draft::new(&self.image, &self.config, &mut random);
         let reply = operation(&mut draft);
-        for record in draft.into_records() {
+        for record in draft.finish().0 {
             self.image.replay(record, &self.config).unwrap();
         }
         reply

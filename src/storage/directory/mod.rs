@@ -1,11 +1,17 @@
 //! Claiming the data directories: their lock, their format version, and whose they are.
 
+mod clean_stop;
+mod set_aside;
+
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use uuid::Uuid;
+
+pub use self::set_aside::damaged_name;
+use super::layout::JOURNALS;
 
 const FORMAT_VERSION: u32 = 1;
 const IDENTITY: &str = "corelane.properties";
@@ -26,6 +32,7 @@ fn refuse(path: &Path, cause: impl ToString) -> DirectoryError {
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Identity {
     cluster_id: String,
+    node_id: i32,
     directory_id: String,
     /// Every directory of this node, so that one which is not mounted is missed.
     directories: BTreeSet<String>,
@@ -38,11 +45,14 @@ struct Claimed {
 }
 
 /// Holds the locks until it is dropped.
-pub struct DataDirectories(Vec<Claimed>);
+pub struct DataDirectories {
+    node_id: i32,
+    claimed: Vec<Claimed>,
+}
 
 impl DataDirectories {
     /// Creates and locks the directories. One that is not ours is refused before anything is written.
-    pub fn claim(paths: &[PathBuf]) -> Result<Self, DirectoryError> {
+    pub fn claim(paths: &[PathBuf], node_id: i32) -> Result<Self, DirectoryError> {
         for path in paths {
             refuse_kafkas(path)?;
         }
@@ -53,6 +63,12 @@ impl DataDirectories {
         }
         let present: BTreeSet<_> = claimed.iter().flat_map(|one| &one.identity).map(|it| &it.directory_id).collect();
         for Claimed { path, identity, .. } in &claimed {
+            if let Some(owner) = identity.as_ref().map(|it| it.node_id).filter(|&owner| owner != node_id) {
+                let cause = format!(
+                    "node.id is {node_id}, but it belongs to node {owner}; set node.id={owner}, or use other log.dirs"
+                );
+                return Err(refuse(path, cause));
+            }
             if let Some(missing) = identity.iter().flat_map(|it| &it.directories).find(|id| !present.contains(id)) {
                 let cause = format!(
                     "it was used together with a directory (directory.id={missing}) that is now empty or not in \
@@ -62,12 +78,23 @@ impl DataDirectories {
                 return Err(refuse(path, cause));
             }
         }
-        Ok(Self(claimed))
+        Ok(Self { node_id, claimed })
+    }
+
+    /// Unless all are new.
+    pub fn cluster_id(&self) -> Option<&str> {
+        self.claimed.iter().find_map(|one| Some(one.identity.as_ref()?.cluster_id.as_str()))
+    }
+
+    /// The ids of those among `paths`, once they are adopted.
+    pub fn ids(&self, paths: &[PathBuf]) -> BTreeSet<String> {
+        let chosen = self.claimed.iter().filter(|one| paths.contains(&one.path));
+        chosen.filter_map(|one| Some(one.identity.as_ref()?.directory_id.clone())).collect()
     }
 
     /// Ties the directories to the cluster. Without this check, lost metadata would look like deleted topics.
-    pub fn adopt(&self, cluster_id: &str) -> Result<(), DirectoryError> {
-        for Claimed { path, identity, .. } in &self.0 {
+    pub fn adopt(&mut self, cluster_id: &str) -> Result<(), DirectoryError> {
+        for Claimed { path, identity, .. } in &self.claimed {
             if let Some(other) = identity.as_ref().filter(|identity| identity.cluster_id != cluster_id) {
                 let cause = format!(
                     "it belongs to cluster {}, and the metadata to cluster {cluster_id}; check metadata.log.dir, and \
@@ -80,21 +107,27 @@ impl DataDirectories {
         let id_of = |one: &Claimed| {
             one.identity.as_ref().map_or_else(|| Uuid::new_v4().to_string(), |it| it.directory_id.clone())
         };
-        let ids: Vec<_> = self.0.iter().map(id_of).collect();
+        let ids: Vec<_> = self.claimed.iter().map(id_of).collect();
         let identity = |id: &String, directories| Identity {
             cluster_id: cluster_id.into(),
+            node_id: self.node_id,
             directory_id: id.clone(),
             directories,
         };
         // New directories get their id first, so that a crash never leaves one listed that has none.
-        for (one, id) in self.0.iter().zip(&ids).filter(|(one, _)| one.identity.is_none() && ids.len() > 1) {
-            write_identity(&one.path, &identity(id, BTreeSet::new())).map_err(|error| refuse(&one.path, error))?;
+        for (one, id) in self.claimed.iter_mut().zip(&ids).filter(|(one, _)| one.identity.is_none() && ids.len() > 1) {
+            one.identify(identity(id, BTreeSet::new()))?;
         }
-        for (one, id) in self.0.iter().zip(&ids) {
-            let wanted = identity(id, ids.iter().cloned().collect());
-            if one.identity.as_ref() != Some(&wanted) {
-                write_identity(&one.path, &wanted).map_err(|error| refuse(&one.path, error))?;
-            }
+        let all = || ids.iter().cloned().collect();
+        self.claimed.iter_mut().zip(&ids).try_for_each(|(one, id)| one.identify(identity(id, all())))
+    }
+}
+
+impl Claimed {
+    fn identify(&mut self, identity: Identity) -> Result<(), DirectoryError> {
+        if self.identity.as_ref() != Some(&identity) {
+            write_identity(&self.path, &identity).map_err(|error| refuse(&self.path, error))?;
+            self.identity = Some(identity);
         }
         Ok(())
     }
@@ -136,7 +169,7 @@ fn read_identity(path: &Path) -> Result<Option<Identity>, DirectoryError> {
     let unreadable = |cause: &dyn std::fmt::Display| refuse(path, format!("{IDENTITY}: {cause}"));
     let bytes = match fs::read(path.join(IDENTITY)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            let used = path.join("__journal").exists();
+            let used = path.join(JOURNALS).exists();
             return if used { Err(unreadable(&"it is missing, yet the directory holds a journal")) } else { Ok(None) };
         }
         read => read.map_err(|error| unreadable(&error))?,
@@ -155,17 +188,18 @@ fn read_identity(path: &Path) -> Result<Option<Identity>, DirectoryError> {
     let directories = field("directories").unwrap_or_default();
     Ok(Some(Identity {
         cluster_id: required("cluster.id")?,
+        node_id: required("node.id")?.parse().map_err(|_| unreadable(&"node.id is not a number"))?,
         directory_id: required("directory.id")?,
         directories: directories.split(',').filter(|id| !id.is_empty()).map(String::from).collect(),
     }))
 }
 
 fn write_identity(path: &Path, identity: &Identity) -> io::Result<()> {
-    let Identity { cluster_id, directory_id, directories } = identity;
+    let Identity { cluster_id, node_id, directory_id, directories } = identity;
     let directories = Vec::from_iter(directories.iter().map(String::as_str)).join(",");
     let temporary = path.join(IDENTITY).with_extension("new");
     let mut file = File::create(&temporary)?;
-    write!(file, "format.version={FORMAT_VERSION}\ncluster.id={cluster_id}\n")?;
+    write!(file, "format.version={FORMAT_VERSION}\ncluster.id={cluster_id}\nnode.id={node_id}\n")?;
     write!(file, "directory.id={directory_id}\ndirectories={directories}\n")?;
     file.sync_all()?;
     fs::rename(temporary, path.join(IDENTITY))?;
