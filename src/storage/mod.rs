@@ -38,7 +38,7 @@ mod trim;
 
 pub use aborted::{Aborted, AbortedTransaction};
 pub use cleaning::Cleaning;
-pub use directory::DataDirectories;
+pub use directory::{DataDirectories, damaged_name};
 pub use error::{ReadError, StorageError};
 pub use journal::{Ticket, Urgency};
 pub use layout::{Layout, owner_shard};
@@ -47,6 +47,7 @@ pub use log::{Log, Observer, Progress, RollPolicy};
 pub use producers::{ProducerView, SequenceError};
 pub use read::{ReadLimits, Records};
 pub use replace::{Replacement, SegmentView};
+pub use replicated::UNFINISHED_COPY;
 pub use segment::SegmentInfo;
 pub use state::LogId;
 pub use store::Store;

@@ -75,6 +75,7 @@ pub enum Change {
         epoch: i32,
         offset: i64,
     },
+    Rank(i32),
 }
 
 /// Its whole blocks are synced in the file, and `last_block` holds the remainder.
@@ -104,6 +105,7 @@ pub struct Facts {
     pub transactions: Transactions,
     /// Counts the cuts that reopened a transaction in a segment which they left as it was.
     pub reversals: u32,
+    pub rank: i32,
 }
 
 #[derive(Default)]
@@ -168,6 +170,7 @@ impl LogState {
             Change::Replace { count, info, token } => self.replace(count, info, token, memory),
             Change::Cleaned(ref cleaning) => self.facts.cleaning = cleaning.clone(),
             Change::Committed { offset } => self.facts.committed = offset,
+            Change::Rank(rank) => self.facts.rank = rank,
             Change::Horizon { offset } => self.facts.horizon = offset,
             Change::Epoch { epoch, offset } => self.facts.epochs.observe(epoch, offset),
         }

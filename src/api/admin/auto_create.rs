@@ -4,11 +4,15 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 
+use super::batch::within;
 use crate::api::handler::Context;
 use crate::cluster::{
     Layout, MAX_PARTITIONS_PER_REQUEST, NewTopic, OFFSETS_TOPIC, Refusal, TRANSACTIONS_TOPIC, Topic, is_internal_topic,
 };
 use crate::config::{BrokerConfig, Overrides};
+
+/// A client asks again for what is not there yet. Without a controller, it must still learn who leads its other topics.
+const PATIENCE_MS: i32 = 5000;
 
 /// Returns `__consumer_offsets`, after creating it if need be.
 pub async fn ensure_offsets_topic(cx: &Context) -> Result<Arc<Topic>, Refusal> {
@@ -23,7 +27,18 @@ async fn ensure(cx: &Context, name: &str, describe: fn(&BrokerConfig) -> NewTopi
     if let Some(topic) = cx.image().topic(name) {
         return Ok(topic.clone());
     }
-    match cx.controller().create_topics(vec![describe(cx.config())], false).await.remove(0) {
+    let (topic, brokers) = (describe(cx.config()), cx.image().brokers().count());
+    // The controller would refuse too, but clients ask many times a second while a cluster is starting.
+    if let Layout::Spread { replication_factor: needed, .. } = topic.layout
+        && brokers < needed as usize
+    {
+        let stem = if name == OFFSETS_TOPIC { "offsets.topic" } else { "transaction.state.log" };
+        let problem = format!("{stem}.replication.factor is {needed}, but the cluster has {brokers} broker(s).");
+        cx.client.complain(format_args!("cannot create {name}: {problem}"));
+        return Err(Refusal::new(ResponseError::InvalidReplicationFactor, problem));
+    }
+    let created = async { cx.controller().create_topics(vec![topic], false).await.remove(0) };
+    match within(PATIENCE_MS, created).await.flatten() {
         Err(refusal) if refusal.error != ResponseError::TopicAlreadyExists => {
             tracing::warn!("cannot create {name}: {refusal}");
             Err(refusal)
@@ -51,7 +66,7 @@ pub(super) async fn create_missing(cx: &Context, names: Vec<&str>) -> Vec<(Strin
         layout: Layout::Spread { partitions, replication_factor },
         overrides: Overrides::new(),
     });
-    let results = cx.controller().create_topics(topics.collect(), false).await;
+    let results = within(PATIENCE_MS, cx.controller().create_topics(topics.collect(), false)).await.unwrap_or_default();
     let refusals = names.into_iter().zip(results).filter_map(|(name, result)| Some((name.to_owned(), result.err()?)));
     let refusals: Vec<_> = refusals.filter(|(_, refusal)| refusal.error != ResponseError::TopicAlreadyExists).collect();
     if let Some((name, refusal)) = refusals.first() {

@@ -1,6 +1,7 @@
 //! Requests about the cluster, its topics and their settings.
 
 mod alter_configs;
+mod alter_replica_log_dirs;
 mod authorized;
 mod auto_create;
 mod batch;
@@ -16,13 +17,15 @@ mod describe_topic_partitions;
 mod incremental_alter_configs;
 mod list_partition_reassignments;
 mod metadata;
+mod reachable;
 mod resource;
 mod wire;
 
 use kafka_protocol::messages::{
-    AlterConfigsRequest, CreatePartitionsRequest, CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest,
-    DescribeAclsRequest, DescribeClusterRequest, DescribeConfigsRequest, DescribeLogDirsRequest,
-    DescribeTopicPartitionsRequest, IncrementalAlterConfigsRequest, ListPartitionReassignmentsRequest, MetadataRequest,
+    AlterConfigsRequest, AlterReplicaLogDirsRequest, CreatePartitionsRequest, CreateTopicsRequest,
+    DeleteRecordsRequest, DeleteTopicsRequest, DescribeAclsRequest, DescribeClusterRequest, DescribeConfigsRequest,
+    DescribeLogDirsRequest, DescribeTopicPartitionsRequest, IncrementalAlterConfigsRequest,
+    ListPartitionReassignmentsRequest, MetadataRequest,
 };
 
 pub use self::auto_create::{ensure_offsets_topic, ensure_transactions_topic};
@@ -30,6 +33,7 @@ use super::handler::{Route, route};
 
 pub const ROUTES: &[Route] = &[
     route::<AlterConfigsRequest>(),
+    route::<AlterReplicaLogDirsRequest>(),
     route::<CreatePartitionsRequest>(),
     route::<CreateTopicsRequest>(),
     route::<DeleteRecordsRequest>(),
