@@ -17,10 +17,10 @@ JAVA = [
 ]
 
 
-def tool(broker, name, *arguments, stdin=""):
+def tool(broker, name, *arguments, command=None, stdin=""):
     """The output of one of Kafka's tools. Some report a failure and still exit with 0, so that is checked too."""
-    main = f"org.apache.kafka.tools.{name}"
-    command = [*JAVA, main, "--bootstrap-server", broker.address, *map(str, arguments)]
-    done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=90, check=False)
+    main = [f"org.apache.kafka.tools.{name}", *([command] if command else [])]
+    line = [*JAVA, *main, "--bootstrap-server", broker.address, *map(str, arguments)]
+    done = subprocess.run(line, input=stdin, capture_output=True, text=True, timeout=90, check=False)
     assert done.returncode == 0 and "Exception" not in done.stdout + done.stderr, done.stdout + done.stderr
     return done.stdout

@@ -1,6 +1,7 @@
 //! Requests about the cluster, its topics and their settings.
 
 mod alter_configs;
+mod alter_partition_reassignments;
 mod alter_replica_log_dirs;
 mod authorized;
 mod auto_create;
@@ -13,19 +14,23 @@ mod describe_acls;
 mod describe_cluster;
 mod describe_configs;
 mod describe_log_dirs;
+mod describe_quorum;
 mod describe_topic_partitions;
+mod elect_leaders;
 mod incremental_alter_configs;
 mod list_partition_reassignments;
 mod metadata;
 mod reachable;
 mod resource;
+mod unregister_broker;
 mod wire;
 
 use kafka_protocol::messages::{
-    AlterConfigsRequest, AlterReplicaLogDirsRequest, CreatePartitionsRequest, CreateTopicsRequest,
-    DeleteRecordsRequest, DeleteTopicsRequest, DescribeAclsRequest, DescribeClusterRequest, DescribeConfigsRequest,
-    DescribeLogDirsRequest, DescribeTopicPartitionsRequest, IncrementalAlterConfigsRequest,
-    ListPartitionReassignmentsRequest, MetadataRequest,
+    AlterConfigsRequest, AlterPartitionReassignmentsRequest, AlterReplicaLogDirsRequest, CreatePartitionsRequest,
+    CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest, DescribeAclsRequest, DescribeClusterRequest,
+    DescribeConfigsRequest, DescribeLogDirsRequest, DescribeQuorumRequest, DescribeTopicPartitionsRequest,
+    ElectLeadersRequest, IncrementalAlterConfigsRequest, ListPartitionReassignmentsRequest, MetadataRequest,
+    UnregisterBrokerRequest,
 };
 
 pub use self::auto_create::{ensure_offsets_topic, ensure_transactions_topic};
@@ -33,6 +38,7 @@ use super::handler::{Route, route};
 
 pub const ROUTES: &[Route] = &[
     route::<AlterConfigsRequest>(),
+    route::<AlterPartitionReassignmentsRequest>(),
     route::<AlterReplicaLogDirsRequest>(),
     route::<CreatePartitionsRequest>(),
     route::<CreateTopicsRequest>(),
@@ -42,8 +48,11 @@ pub const ROUTES: &[Route] = &[
     route::<DescribeClusterRequest>(),
     route::<DescribeConfigsRequest>(),
     route::<DescribeLogDirsRequest>(),
+    route::<DescribeQuorumRequest>(),
     route::<DescribeTopicPartitionsRequest>(),
+    route::<ElectLeadersRequest>(),
     route::<IncrementalAlterConfigsRequest>(),
     route::<ListPartitionReassignmentsRequest>(),
     route::<MetadataRequest>(),
+    route::<UnregisterBrokerRequest>(),
 ];
