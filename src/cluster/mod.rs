@@ -20,8 +20,8 @@ pub use handle::ControllerHandle;
 pub use image::{Broker, Endpoint, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic, is_internal_topic};
 pub use member::Stage;
 pub use operations::{
-    ConfigChange, ConfigEdit, ConfigResource, Elected, Election, Layout, MAX_PARTITIONS_PER_REQUEST, NewPartitions,
-    NewTopic, Reassignment, Registration, TopicRef, validate_topic_name,
+    ConfigChange, ConfigEdit, ConfigResource, Election, Layout, MAX_PARTITIONS_PER_REQUEST, NewPartitions, NewTopic,
+    Reassignment, Registration, TopicRef, validate_topic_name,
 };
 pub use request::{QuorumMember, QuorumStatus};
 // What a simulation needs to stand in for the driver.
