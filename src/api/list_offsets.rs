@@ -9,7 +9,7 @@ use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use super::handler::{Context, Handler};
 use super::scatter::ask_partitions;
 use crate::broker::Shard;
-use crate::partition::{OffsetQuery, Partition};
+use crate::partition::{Isolation, OffsetQuery, Partition};
 
 /// `None` asks about tiered storage, which holds nothing.
 fn query(timestamp: i64, version: i16) -> Result<Option<OffsetQuery>, ResponseError> {
@@ -40,10 +40,11 @@ impl Handler for ListOffsetsRequest {
         let questions = (asked().zip(&queries)).map(|((name, asked), query)| {
             (name, asked.partition_index, (asked.current_leader_epoch, query.unwrap_or(None)))
         });
-        let find = async |shard: Rc<Shard>, partition: Rc<Partition>, (epoch, query)| {
+        let isolation = Isolation::from_wire(self.isolation_level);
+        let find = move |shard: Rc<Shard>, partition: Rc<Partition>, (epoch, query)| async move {
             partition.check_leader(epoch)?;
             match query {
-                Some(query) => partition.find_offset(query, &shard.decoder).await,
+                Some(query) => partition.find_offset(query, isolation, &shard.decoder).await,
                 None => Ok(None),
             }
         };

@@ -3,6 +3,7 @@
 mod admin;
 mod api_versions;
 mod coordinator;
+mod describe_producers;
 mod dispatch;
 mod fetch;
 mod group;
@@ -15,7 +16,9 @@ mod produce;
 mod scatter;
 mod txn;
 
-use kafka_protocol::messages::{ApiVersionsRequest, ListOffsetsRequest, OffsetForLeaderEpochRequest};
+use kafka_protocol::messages::{
+    ApiVersionsRequest, DescribeProducersRequest, ListOffsetsRequest, OffsetForLeaderEpochRequest,
+};
 
 pub use dispatch::Dispatcher;
 use handler::{Route, route};
@@ -24,6 +27,7 @@ const ROUTES: &[Route] = &[
     produce::ROUTE,
     fetch::ROUTE,
     route::<ApiVersionsRequest>(),
+    route::<DescribeProducersRequest>(),
     route::<ListOffsetsRequest>(),
     route::<OffsetForLeaderEpochRequest>(),
 ];

@@ -124,8 +124,12 @@ impl Shard {
         let (weak, epoch) = (Rc::downgrade(&partition), partition.leader_epoch());
         let failed = |cause| LookupError::Partition { partition: id.partition, cause };
         // A record with `acks=1` is acknowledged once it is written, so the search goes beyond the high watermark.
-        // Only an answer from there has to wait until it is committed.
-        let written = move || weak.upgrade().filter(|it| it.config().compact).map(|it| it.log().written().offset);
+        // Only an answer from there has to wait until it is committed. It stops at an undecided transaction.
+        let written = move || {
+            let partition = weak.upgrade().filter(|it| it.config().compact)?;
+            let (log, high_watermark) = (partition.log(), partition.high_watermark());
+            Some(log.written().offset.min(log.first_unstable(high_watermark).unwrap_or(i64::MAX)))
+        };
         let latest = self.keys.latest(partition.log(), written, key).await.map_err(failed)?;
         partition.check_leader(epoch).map_err(|_| unavailable("is changing its leader"))?;
         let Some(Latest { offset, timestamp, value }) = latest else { return Ok(None) };

@@ -1,9 +1,13 @@
 //! What compaction keeps.
+//!
+//! The first pass over a transaction carries out its marker: aborted records go, and committed ones stop being
+//! transactional. No replica that copies them afterwards needs the marker, which can then expire as a tombstone does.
 
 use super::key_map::KeyMap;
-use crate::record::{Batch, BatchError, BatchHeader, Record, Remainder, Rewriter};
+use crate::record::{Batch, BatchError, Record, Remainder, Rewriter};
+use crate::storage::Aborted;
 
-pub struct Rules {
+pub struct Rules<'a> {
     /// The keys of the records that this pass compacts for the first time.
     pub latest: KeyMap,
     pub log_start: i64,
@@ -12,16 +16,14 @@ pub struct Rules {
     /// Tombstones below this go. An earlier pass has removed all that they delete.
     pub expire_below: i64,
     /// In order, the ends of the batches that stay even when empty: the last of all, so that readers reach the end,
-    /// and each producer's last, so that the log still shows its sequence number.
+    /// and each producer's last batch and marker, so that the log still shows its sequence number and epoch.
     pub pinned: Vec<i64>,
+    pub aborted: &'a Aborted,
+    /// In order, the offsets of the markers that go.
+    pub spent_markers: Vec<i64>,
 }
 
-/// Whether a batch counts depends on how its transaction ended, so it neither replaces records nor loses any.
-pub fn is_exempt(header: &BatchHeader) -> bool {
-    header.is_control() || header.is_transactional()
-}
-
-impl Rules {
+impl Rules<'_> {
     pub fn keeps(&self, record: &Record) -> bool {
         if record.offset >= self.mapped_below {
             return true;
@@ -31,17 +33,28 @@ impl Rules {
         record.offset >= self.log_start && !is_expired && record.key.is_some_and(is_latest)
     }
 
-    pub fn remainder<'a>(&self, batch: &Batch, rewriter: &'a mut Rewriter) -> Result<Remainder<'a>, BatchError> {
+    pub fn remainder<'a>(&self, batch: &Batch<'a>, rewriter: &'a mut Rewriter) -> Result<Remainder<'a>, BatchError> {
         let header = batch.header();
-        if is_exempt(header) || header.base_offset >= self.mapped_below {
-            return Ok(Remainder::All);
+        if header.is_control() || header.base_offset >= self.mapped_below {
+            let is_spent = self.drops_marker(header.base_offset, header.next_offset());
+            return Ok(if is_spent { Remainder::Nothing } else { Remainder::All });
         }
-        Ok(match rewriter.retain(batch, |record| self.keeps(record))? {
+        let remainder = match self.aborted.includes(header) {
+            true => Remainder::Nothing,
+            false => rewriter.retain(batch, |record| self.keeps(record))?,
+        };
+        Ok(match remainder {
             Remainder::Nothing if self.pins_any(header.last_offset(), header.next_offset()) => {
                 Remainder::Part { header: header.emptied(), body: &[] }
             }
             remainder => remainder,
         })
+    }
+
+    /// Whether a marker in `from..to` goes.
+    pub fn drops_marker(&self, from: i64, to: i64) -> bool {
+        let spent = &self.spent_markers;
+        spent.get(spent.partition_point(|&offset| offset < from)).is_some_and(|&offset| offset < to)
     }
 
     /// Whether a pinned batch has its last offset in `from..to`.

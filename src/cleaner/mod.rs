@@ -5,6 +5,7 @@ mod keep;
 mod key_map;
 pub mod keys;
 mod mapping;
+mod markers;
 mod merge;
 mod plan;
 mod reader;

@@ -20,7 +20,10 @@ pub struct Situation<'a> {
     pub segments: Vec<SegmentView>,
     pub log_start: i64,
     pub cleaning: Cleaning,
-    pub high_watermark: i64,
+    /// All below this is committed, and its transactions have ended.
+    pub last_stable: i64,
+    /// Whether it is a transaction that holds that back.
+    pub awaits_transaction: bool,
     pub config: &'a TopicConfig,
     /// The lowest offset that a consumer group has committed; `i64::MAX` without one.
     pub lowest_committed: i64,
@@ -54,12 +57,14 @@ pub struct Assessment {
 
 impl<'a> Situation<'a> {
     pub fn of(log: &Log, high_watermark: i64, config: &'a TopicConfig, lowest_committed: i64, now_ms: i64) -> Self {
+        let unstable = log.first_unstable(high_watermark).filter(|&first| first < high_watermark);
         let (segments, log_start, cleaning) = (log.segments(), log.start(), log.cleaning());
         Self {
             segments,
             log_start,
             cleaning,
-            high_watermark,
+            last_stable: unstable.unwrap_or(high_watermark),
+            awaits_transaction: unstable.is_some(),
             config,
             lowest_committed,
             replicas_clean_below: i64::MAX,
@@ -138,7 +143,7 @@ impl<'a> Situation<'a> {
     /// The segments, from the first, that the cleaner may touch.
     pub(super) fn cleanable(&self) -> &[SegmentView] {
         let is_free = |view: &&SegmentView| {
-            view.file.is_some() && view.info.end <= self.high_watermark && self.too_recent_until_ms(view).is_none()
+            view.file.is_some() && view.info.end <= self.last_stable && self.too_recent_until_ms(view).is_none()
         };
         &self.segments[..self.segments.iter().take_while(is_free).count()]
     }

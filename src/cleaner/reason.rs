@@ -52,6 +52,8 @@ impl Situation<'_> {
                 "min.compaction.lag.ms={lag_ms} holds back the records from offset {}, and lets go {when}",
                 info.base
             )
+        } else if self.awaits_transaction && info.end > self.last_stable {
+            format!("a transaction that began at offset {} has not ended", self.last_stable)
         } else {
             "a segment that has just rolled is still being written out or replicated".into()
         })

@@ -9,12 +9,13 @@ use std::rc::Rc;
 
 use super::keep::Rules;
 use super::mapping::{Mapping, Tally, scan};
+use super::markers::Markers;
 use super::merge::{self, Forecast};
 use super::reader::{Input, Reader};
 use super::workshop::Workshop;
 use super::writer::Writer;
 use crate::record::{Remainder, Rewriter};
-use crate::storage::{Cleaning, Log, Replacement, StorageError};
+use crate::storage::{Aborted, Cleaning, Log, Replacement, StorageError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
@@ -75,6 +76,7 @@ struct Source {
     log_start: i64,
     cleaning: Cleaning,
     producer_ends: Vec<i64>,
+    aborted: Aborted,
     index_interval: u64,
 }
 
@@ -90,6 +92,7 @@ impl Source {
             log_start: log.start(),
             cleaning: log.cleaning(),
             producer_ends: log.producer_ends(),
+            aborted: log.aborted_in(0..below),
             index_interval: log.store().limits().index_interval,
         })
     }
@@ -118,7 +121,7 @@ impl<O: Owner> Pass<'_, O> {
         self.workshop.watch.expect(self.source.bytes_from(from));
         for input in self.source.inputs.iter().filter(|input| input.info.end > from) {
             let now_ms = self.workshop.clock.now_ms();
-            scan(self.workshop, input, from, |record| {
+            scan(self.workshop, input, from, &self.source.aborted, |record| {
                 if record.value.is_none() && record.key.is_some() {
                     let written_ms = if record.timestamp < 0 { input.info.created_ms } else { record.timestamp };
                     let oldest_ms = cleaning.dirty_tombstone_ms.unwrap_or(now_ms);
@@ -137,12 +140,15 @@ impl<O: Owner> Pass<'_, O> {
         let from = source.cleaning.clean_below.max(source.log_start);
         let dirty = from..if task.work == Work::Compact { task.below.max(from) } else { from };
         workshop.watch.expect(source.bytes_from(0) + if dirty.is_empty() { 0 } else { source.bytes_from(from) });
-        let Mapping { latest, below, tallies, tombstones, keyless } =
-            Mapping::build(workshop, &source.inputs, dirty.clone()).await?;
+        let Mapping { latest, below, tallies, tombstones, first_marker, keyless } =
+            Mapping::build(workshop, &source.inputs, dirty.clone(), &source.aborted).await?;
         let mut pinned = [&source.producer_ends[..], &[task.below]].concat();
         pinned.sort_unstable();
         let expire_below = task.expire_below.min(from);
-        let rules = Rules { latest, log_start: source.log_start, mapped_below: below, expire_below, pinned };
+        let mut cleaning = source.cleaning.clone();
+        let spent_markers = self.spent_markers(&mut cleaning, expire_below, &pinned).await?;
+        let (log_start, aborted) = (source.log_start, &source.aborted);
+        let rules = Rules { latest, log_start, mapped_below: below, expire_below, pinned, aborted, spent_markers };
 
         self.raise_horizon(expire_below).await?;
 
@@ -164,10 +170,26 @@ impl<O: Owner> Pass<'_, O> {
         if keyless > 0 {
             tracing::warn!("compacting {} removed {keyless} records that have no key", source.name);
         }
-        let mut cleaning = source.cleaning.clone();
+        cleaning.markers_from = cleaning.markers_from.or(first_marker);
         cleaning.note_pass(below, expire_below, tombstones, workshop.clock.now_ms());
         self.remember(cleaning).await?;
         Ok(if below < dirty.end { Outcome::KeysLeft } else { Outcome::Finished })
+    }
+
+    /// The markers that go in this pass. `cleaning` is told where the others begin.
+    async fn spent_markers(
+        &self,
+        cleaning: &mut Cleaning,
+        expire_below: i64,
+        pinned: &[i64],
+    ) -> Result<Vec<i64>, StorageError> {
+        let below = cleaning.expired_below.max(expire_below);
+        if cleaning.markers_from.is_none_or(|first| first >= below) {
+            return Ok(Vec::new());
+        }
+        let Markers { spent, first_kept } = Markers::find(self.workshop, &self.source.inputs, below, pinned).await?;
+        cleaning.markers_from = Some(first_kept.unwrap_or(below).min(self.task.below));
+        Ok(spent)
     }
 
     /// Finds out whether a segment loses any record, reading it only if the mapping cannot tell.
@@ -176,13 +198,14 @@ impl<O: Owner> Pass<'_, O> {
         input: &'i Input,
         tally: Tally,
         mapped: Range<i64>,
-        rules: &Rules,
+        rules: &Rules<'_>,
     ) -> Result<Foreseen<'i>, StorageError> {
         let info = &input.info;
         let period = info.created_ms / self.task.period_ms;
+        let must_change = tally.doomed > 0 || tally.transactional || rules.drops_marker(info.base, info.end);
         if mapped.start <= info.base && info.end <= mapped.end {
             let share = (tally.records - tally.doomed) as f64 / tally.records.max(1) as f64;
-            let forecast = Forecast { bytes: (info.size as f64 * share) as u64, changes: tally.doomed > 0, period };
+            let forecast = Forecast { bytes: (info.size as f64 * share) as u64, changes: must_change, period };
             let is_spent = tally.doomed == tally.records && !rules.pins_any(info.base, info.end);
             return Ok(Foreseen { input, forecast, is_spent });
         }
@@ -190,13 +213,17 @@ impl<O: Owner> Pass<'_, O> {
             |span: &Range<i64>| span.start.max(info.base) < span.end.min(info.end).min(rules.expire_below);
         let may_change =
             !rules.latest.is_empty() || self.source.cleaning.tombstones.iter().any(|span| has_expired(&span.offsets));
-        let changes = tally.doomed > 0
-            || (may_change && scan(self.workshop, input, 0, |record| !rules.keeps(record)).await?.stopped_at.is_some());
+        let changes = must_change
+            || (may_change
+                && scan(self.workshop, input, 0, rules.aborted, |record| !rules.keeps(record))
+                    .await?
+                    .stopped_at
+                    .is_some());
         Ok(Foreseen { input, forecast: Forecast { bytes: info.size, changes, period }, is_spent: false })
     }
 
     /// Swaps the first of `segments` for one, and returns how many: all, unless more was left than foreseen.
-    async fn replace_some(&self, segments: &[Foreseen<'_>], rules: &Rules) -> Result<usize, StorageError> {
+    async fn replace_some(&self, segments: &[Foreseen<'_>], rules: &Rules<'_>) -> Result<usize, StorageError> {
         let (token, _) = uuid::Uuid::new_v4().as_u64_pair();
         let replacement = Replacement::new(&segments[0].input.info, token, self.source.index_interval);
         let mut writer = Writer::new(self.workshop, &self.source.directory, replacement);
@@ -223,7 +250,7 @@ impl<O: Owner> Pass<'_, O> {
         if swapped { Ok(count) } else { Err(StorageError::Closed) }
     }
 
-    /// Before any tombstone goes, so that a replica which has missed it can tell.
+    /// Before any tombstone or marker goes, so that a replica which has missed it can tell.
     async fn raise_horizon(&self, expire_below: i64) -> Result<(), StorageError> {
         let Some(last) = self.source.cleaning.tombstones.iter().rfind(|span| span.offsets.start < expire_below) else {
             return Ok(());

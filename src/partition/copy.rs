@@ -152,7 +152,7 @@ impl Partition {
             }
         }
         self.replica.borrow_mut().cut_done(&*self.log);
-        self.wake_watchers(u32::MAX);
+        self.wake_watchers();
         self.check_health();
     }
 

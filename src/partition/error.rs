@@ -26,6 +26,8 @@ pub enum PartitionError {
     LargerThanSegment { size: usize, limit: u64 },
     #[error("the transaction that the batch belongs to has ended")]
     TransactionEnded,
+    #[error("the coordinator has not confirmed that the partition is in the transaction")]
+    Unverified(ResponseError),
     #[error(transparent)]
     Sequence(#[from] SequenceError),
     #[error(transparent)]
@@ -52,6 +54,7 @@ impl PartitionError {
             Self::Sequence(SequenceError::OutsideTransaction) | Self::TransactionEnded => {
                 ResponseError::InvalidTxnState
             }
+            Self::Unverified(code) => *code,
             Self::Storage(StorageError::Closed) => ResponseError::NotLeaderOrFollower,
             Self::Storage(StorageError::Damaged { .. }) => ResponseError::CorruptMessage,
             Self::Storage(_) => ResponseError::KafkaStorageError,

@@ -3,9 +3,13 @@
 use std::rc::Rc;
 use std::sync::Weak;
 
-use super::{Partition, PartitionError, Partitions};
+use super::{Isolation, Partition, PartitionError, Partitions};
 use crate::runtime::{Alarm, in_background};
-use crate::storage::{LogId, ReadLimits, Records};
+use crate::storage::{AbortedTransaction, LogId, ReadLimits, Records};
+
+/// A region's last offset is not always known. Rather than list more aborted transactions than this for one, the
+/// records are read.
+const MAX_ABORTED_FOR_REGION: usize = 4096;
 
 #[derive(Clone, Copy, Debug)]
 pub struct PartitionFetch {
@@ -16,6 +20,7 @@ pub struct PartitionFetch {
     pub leader_epoch: i32,
     pub last_fetched_epoch: i32,
     pub source: Source,
+    pub isolation: Isolation,
 }
 
 /// Which replica a consumer is to read from (KIP-392).
@@ -39,8 +44,11 @@ pub struct FetchLimits {
 #[derive(Clone, Debug, Default)]
 pub struct Fetched {
     pub high_watermark: i64,
+    pub last_stable: i64,
     pub log_start: i64,
     pub records: Records,
+    /// For a reader of committed records, at least those that have a batch among `records`.
+    pub aborted: Vec<AbortedTransaction>,
     /// The last epoch that the reader's log shares with ours, and its end, if the reader has gone beyond that.
     pub diverging: Option<(i32, i64)>,
     pub read_replica: Option<i32>,
@@ -60,7 +68,8 @@ struct Allowance {
 }
 
 impl Allowance {
-    fn limits(&self, fetch: &PartitionFetch, below: i64) -> ReadLimits {
+    fn limits(&self, fetch: &PartitionFetch, fetched: &Fetched) -> ReadLimits {
+        let below = if fetch.isolation == Isolation::Committed { fetched.last_stable } else { fetched.high_watermark };
         ReadLimits { below, max_bytes: fetch.max_bytes.min(self.bytes), at_least_one: self.nothing_yet, splice: true }
     }
 
@@ -93,7 +102,11 @@ impl Partitions {
         let enough = results.iter().flatten().map(|fetched| fetched.records.len()).sum::<usize>() >= limits.min_bytes;
         // Nothing has been awaited since the high watermarks were read, so no record can slip past the alarm.
         if let Some(alarm) = limits.alarm.filter(|_| !enough) {
-            fetches.iter().filter_map(|fetch| self.get(fetch.id).ok()).for_each(|partition| partition.watch(&alarm));
+            for fetch in &fetches {
+                if let Ok(partition) = self.get(fetch.id) {
+                    partition.watch(&alarm, fetch.isolation);
+                }
+            }
         }
         if all_read {
             return results;
@@ -132,7 +145,9 @@ impl Partition {
         Ok(Fetched {
             high_watermark: self.high_watermark(),
             log_start: self.log().start(),
+            last_stable: self.last_stable_offset(),
             records: Records::default(),
+            aborted: Vec::new(),
             diverging,
             read_replica,
         })
@@ -146,9 +161,10 @@ impl Partition {
     ) -> Result<Option<Fetched>, PartitionError> {
         let mut fetched = self.begin_fetch(fetch)?;
         if !fetched.redirects() {
-            let limits = allowance.limits(fetch, fetched.high_watermark);
+            let limits = allowance.limits(fetch, &fetched);
             let Some(records) = self.log().read_from_memory(fetch.offset, limits) else { return Ok(None) };
             fetched.records = records?;
+            fetched.aborted = self.aborted_among(fetch, &fetched.records, usize::MAX);
             allowance.spend(&fetched.records);
         }
         Ok(Some(fetched))
@@ -157,9 +173,28 @@ impl Partition {
     async fn fetch(&self, fetch: &PartitionFetch, allowance: &mut Allowance) -> Result<Fetched, PartitionError> {
         let mut fetched = self.begin_fetch(fetch)?;
         if !fetched.redirects() {
-            fetched.records = self.read(fetch.offset, allowance.limits(fetch, fetched.high_watermark)).await?;
+            let limits = allowance.limits(fetch, &fetched);
+            fetched.records = self.read(fetch.offset, limits).await?;
+            let most = if fetched.records.region.is_some() { MAX_ABORTED_FOR_REGION } else { usize::MAX };
+            fetched.aborted = self.aborted_among(fetch, &fetched.records, most);
+            if fetched.aborted.len() == most {
+                fetched.records = self.read(fetch.offset, ReadLimits { splice: false, ..limits }).await?;
+                fetched.aborted = self.aborted_among(fetch, &fetched.records, usize::MAX);
+            }
+            // If the log lost either end during the read, it may not know any more how these transactions ended.
+            if self.visible_end(fetch.isolation) < limits.below || self.log().start() > fetch.offset {
+                return self.begin_fetch(fetch);
+            }
             allowance.spend(&fetched.records);
         }
         Ok(fetched)
+    }
+
+    fn aborted_among(&self, fetch: &PartitionFetch, records: &Records, most: usize) -> Vec<AbortedTransaction> {
+        if fetch.isolation == Isolation::Uncommitted || records.is_empty() {
+            return Vec::new();
+        }
+        let offsets = fetch.offset..records.next;
+        self.log().aborted_in(offsets.clone()).overlapping(offsets).take(most).collect()
     }
 }

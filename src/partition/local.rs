@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use super::agenda::Entry;
 use super::replica::{FetchNumber, Replica, Terms};
-use super::{Agenda, PartitionError};
+use super::watchers::Watchers;
+use super::{Agenda, Isolation, PartitionError};
 use crate::config::TopicConfig;
 use crate::runtime::{Alarm, Event, timeout};
 use crate::storage::{Log, LogId, Observer, Progress, ReadError, ReadLimits, Records, StorageError};
@@ -32,11 +33,10 @@ pub struct Partition {
     pub(super) log: Rc<Log>,
     pub(super) assignment: RefCell<Assignment>,
     pub(super) replica: RefCell<Replica>,
-    /// The high watermark that watchers know of, with about as many bytes as lie below it.
-    visible: Cell<Progress>,
     uncommitted: RefCell<VecDeque<Progress>>,
-    /// Fetches that wait for records.
-    watchers: RefCell<Vec<Weak<Alarm>>>,
+    /// Of the high watermark, and of the last stable offset.
+    watchers: Watchers,
+    stable_watchers: Watchers,
     /// Told whenever the replica may have changed.
     pub(super) changed: Event,
     /// The links to its followers, by broker, or to its leader.
@@ -55,14 +55,15 @@ pub struct Partition {
 impl Partition {
     pub(super) fn new(log: Rc<Log>, assignment: Assignment, fetches: FetchNumber, upkeep: &Rc<Agenda>) -> Rc<Self> {
         let replica = Replica::new(assignment.terms.clone(), log.committed(), fetches, &*log);
+        let visible = Progress { offset: replica.high_watermark(), ..log.synced() };
         let partition = Rc::new_cyclic(|this| Self {
-            visible: Cell::new(Progress { offset: replica.high_watermark(), ..log.synced() }),
             replica: RefCell::new(replica),
             log,
             refused_at: Cell::new(assignment.has_peers.then(Instant::now)),
             assignment: RefCell::new(assignment),
             uncommitted: RefCell::default(),
-            watchers: RefCell::default(),
+            watchers: Watchers::new(visible),
+            stable_watchers: Watchers::new(visible),
             changed: Event::default(),
             links: RefCell::default(),
             upkeep: Entry::new(upkeep, this.clone()),
@@ -106,7 +107,7 @@ impl Partition {
         self.replica.borrow_mut().assign(assignment.terms.clone(), &*self.log);
         self.assignment.replace(assignment);
         if role() != before {
-            self.wake_watchers(u32::MAX);
+            self.wake_watchers();
         }
         self.settle();
     }
@@ -192,27 +193,25 @@ impl Partition {
         timeout(patience, everywhere).await.unwrap_or(Err(PartitionError::TimedOut))
     }
 
-    /// Reports to `alarm` the bytes that become visible from now on.
-    pub(super) fn watch(&self, alarm: &Weak<Alarm>) {
-        let mut watchers = self.watchers.borrow_mut();
-        if watchers.len() == watchers.capacity() {
-            watchers.retain(|watcher| watcher.strong_count() > 0);
+    pub(super) fn watch(&self, alarm: &Weak<Alarm>, isolation: Isolation) {
+        match isolation {
+            Isolation::Uncommitted => self.watchers.add(alarm),
+            Isolation::Committed => self.stable_watchers.add(alarm),
         }
-        watchers.push(alarm.clone());
     }
 
-    pub(super) fn wake_watchers(&self, bytes: u32) {
-        self.watchers.borrow_mut().retain(|watcher| watcher.upgrade().is_some_and(|alarm| alarm.report(bytes)));
+    pub(super) fn wake_watchers(&self) {
+        self.watchers.wake(u32::MAX);
+        self.stable_watchers.wake(u32::MAX);
     }
 
     /// Tells all who wait on the replica that it may have changed.
     pub(super) fn settle(&self) {
-        let (before, offset) = (self.visible.get(), self.high_watermark());
-        if offset != before.offset {
-            let bytes = self.bytes_below(offset).max(before.bytes);
-            self.visible.set(Progress { offset, bytes });
-            self.wake_watchers(u32::try_from(bytes - before.bytes).unwrap_or(u32::MAX).max(1));
-        }
+        let high_watermark = self.high_watermark();
+        self.log.settle_transactions(high_watermark);
+        self.watchers.show(high_watermark, || self.bytes_below(high_watermark));
+        // The bytes of transactions that are still open count too, so a fetch may end a little early.
+        self.stable_watchers.show(self.last_stable_offset(), || self.watchers.visible().bytes);
         self.changed.notify();
         if self.replica().info().replicas.len() > 1 || !self.replica().info().eligible.is_empty() {
             self.alert_links();

@@ -14,6 +14,8 @@ pub mod replica;
 mod retention;
 mod table;
 mod transactions;
+mod verify;
+mod watchers;
 
 pub use agenda::Agenda;
 pub use append::{Acks, Appended};
@@ -24,7 +26,7 @@ pub use offsets::OffsetQuery;
 pub use placement::{Incarnation, IsrChange, NO_LEADER, PartitionInfo, Wish};
 pub use produce::PartitionProduce;
 pub use table::Partitions;
-pub use transactions::Guard;
+pub use transactions::{Guard, Isolation};
+pub use verify::{Sender, Verifier};
 
-pub use crate::record::Marker;
 pub use crate::storage::{LogId, ReadLimits, Records};

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Partition, PartitionError};
+use super::{Isolation, Partition, PartitionError};
 use crate::record::{Batch, BatchError, NO_TIMESTAMP};
 use crate::runtime::Helper;
 use crate::storage::{ReadLimits, StorageError};
@@ -28,16 +28,17 @@ impl Partition {
     pub async fn find_offset(
         &self,
         query: OffsetQuery,
+        isolation: Isolation,
         decoder: &Helper,
     ) -> Result<Option<FoundOffset>, PartitionError> {
         let untimed = |offset, leader_epoch| Ok(Some(FoundOffset { offset, timestamp: NO_TIMESTAMP, leader_epoch }));
-        let start = self.log().start();
+        let (start, end) = (self.log().start(), self.visible_end(isolation));
         let knows_end = self.replica().knows_high_watermark();
         let found = match query {
             OffsetQuery::Earliest => untimed(start, self.log().epoch_at(start).unwrap_or(self.leader_epoch())),
-            OffsetQuery::Latest => untimed(self.high_watermark(), self.leader_epoch()),
-            OffsetQuery::Since(timestamp) => self.first_since(timestamp, decoder).await,
-            OffsetQuery::MaxTimestamp => self.with_max_timestamp(decoder).await,
+            OffsetQuery::Latest => untimed(end, self.leader_epoch()),
+            OffsetQuery::Since(timestamp) => self.first_since(timestamp, end, decoder).await,
+            OffsetQuery::MaxTimestamp => self.with_max_timestamp(end, decoder).await,
         }?;
         let is_final = match query {
             OffsetQuery::Earliest => true,
@@ -47,16 +48,16 @@ impl Partition {
         if is_final || knows_end { Ok(found) } else { Err(PartitionError::OffsetNotAvailable) }
     }
 
-    async fn with_max_timestamp(&self, decoder: &Helper) -> Result<Option<FoundOffset>, PartitionError> {
+    async fn with_max_timestamp(&self, end: i64, decoder: &Helper) -> Result<Option<FoundOffset>, PartitionError> {
         let Some(max) = self.log().max_timestamp().filter(|&max| max >= 0) else { return Ok(None) };
-        if let Some(found) = self.first_since(max, decoder).await? {
+        if let Some(found) = self.first_since(max, end, decoder).await? {
             return Ok(Some(found));
         }
         // That record is deleted or not yet visible, so bisect for the largest timestamp that is.
         let (mut best, mut low, mut high) = (None, 0, max);
         while low < high {
             let middle = low + (high - low) / 2;
-            match self.first_since(middle, decoder).await? {
+            match self.first_since(middle, end, decoder).await? {
                 Some(found) => (best, low) = (Some(found), found.timestamp.saturating_add(1)),
                 None => high = middle,
             }
@@ -64,8 +65,13 @@ impl Partition {
         Ok(best)
     }
 
-    async fn first_since(&self, timestamp: i64, decoder: &Helper) -> Result<Option<FoundOffset>, PartitionError> {
-        let limits = ReadLimits { below: self.high_watermark(), max_bytes: 0, at_least_one: true, splice: false };
+    async fn first_since(
+        &self,
+        timestamp: i64,
+        end: i64,
+        decoder: &Helper,
+    ) -> Result<Option<FoundOffset>, PartitionError> {
+        let limits = ReadLimits { below: end, max_bytes: 0, at_least_one: true, splice: false };
         let mut from = self.log().start();
         loop {
             let candidate = self.log().first_batch_since(timestamp, from).await;

@@ -4,9 +4,9 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use futures::channel::oneshot;
-use futures::future::Either;
 
-use super::{Acks, Appended, Partition, PartitionError, Partitions};
+use super::verify::Clearance;
+use super::{Acks, Appended, Partition, PartitionError, Partitions, Sender, Verifier};
 use crate::record::ValidBatch;
 use crate::runtime::{now_ms, spawn};
 use crate::storage::{LogId, StorageError};
@@ -20,30 +20,45 @@ type Outcomes = Vec<Result<(Rc<Partition>, Appended), PartitionError>>;
 
 pub(super) struct Waiting {
     batches: Vec<PartitionProduce>,
+    clearances: Vec<Clearance>,
     acks: Acks,
     appended: oneshot::Sender<Outcomes>,
 }
 
+/// How far a request has come on its way into the logs.
+pub(super) enum Pending {
+    Verifying(oneshot::Receiver<Pending>),
+    HeldBack(oneshot::Receiver<Outcomes>),
+    Appended(Outcomes),
+}
+
+impl Pending {
+    async fn outcomes(mut self) -> Option<Outcomes> {
+        loop {
+            match self {
+                Self::Verifying(later) => self = later.await.ok()?,
+                Self::HeldBack(later) => return later.await.ok(),
+                Self::Appended(outcomes) => return Some(outcomes),
+            }
+        }
+    }
+}
+
 impl Partitions {
-    /// Appends the batches, in the order of the calls, whether or not the result is awaited.
+    /// Appends the batches, in the order of `sender`'s calls, whether or not the result is awaited. Transactional ones
+    /// need a `verifier`.
     pub fn produce(
         self: &Rc<Self>,
+        sender: Sender,
         batches: Vec<PartitionProduce>,
+        verifier: Option<Verifier>,
         acks: Acks,
         deadline: Instant,
     ) -> impl Future<Output = Vec<Result<Appended, PartitionError>>> + use<> {
         let count = batches.len();
-        let has_room = self.waiting.borrow().is_empty() && self.stores().iter().all(|store| store.has_room());
-        let outcomes = if has_room {
-            Either::Left(self.append_all(batches, acks))
-        } else {
-            Either::Right(self.hold_back(batches, acks))
-        };
+        let pending = self.verify_and_admit(sender, batches, acks, verifier);
         async move {
-            let outcomes = match outcomes {
-                Either::Left(outcomes) => outcomes,
-                Either::Right(later) => later.await.unwrap_or_else(|_| vec![Err(StorageError::Closed.into()); count]),
-            };
+            let outcomes = pending.outcomes().await.unwrap_or_else(|| vec![Err(StorageError::Closed.into()); count]);
             let mut results = Vec::with_capacity(count);
             for outcome in outcomes {
                 results.push(match outcome {
@@ -57,11 +72,26 @@ impl Partitions {
         }
     }
 
-    fn append_all(&self, batches: Vec<PartitionProduce>, acks: Acks) -> Outcomes {
-        let now_ms = now_ms();
+    /// `clearances` has one for each batch, or is empty if none needs any.
+    pub(super) fn admit(
+        self: &Rc<Self>,
+        batches: Vec<PartitionProduce>,
+        clearances: Vec<Clearance>,
+        acks: Acks,
+    ) -> Pending {
+        if self.waiting.borrow().is_empty() && self.stores().iter().all(|store| store.has_room()) {
+            Pending::Appended(self.append_all(batches, clearances, acks))
+        } else {
+            Pending::HeldBack(self.hold_back(batches, clearances, acks))
+        }
+    }
+
+    fn append_all(&self, batches: Vec<PartitionProduce>, clearances: Vec<Clearance>, acks: Acks) -> Outcomes {
+        let (now_ms, mut clearances) = (now_ms(), clearances.into_iter());
         let append = |PartitionProduce { id, batch }| {
+            let guard = clearances.next().unwrap_or(Ok(None))?;
             let partition = self.get(id)?;
-            let appended = partition.append(&batch, acks, now_ms)?;
+            let appended = partition.append_verified(&batch, guard, acks, now_ms)?;
             if acks == Acks::Leader {
                 partition.log().store().expect_written(partition.log().ticket());
             }
@@ -71,10 +101,15 @@ impl Partitions {
     }
 
     /// The batches keep their request's memory reserved, which is what stops the broker reading more.
-    fn hold_back(self: &Rc<Self>, batches: Vec<PartitionProduce>, acks: Acks) -> oneshot::Receiver<Outcomes> {
+    fn hold_back(
+        self: &Rc<Self>,
+        batches: Vec<PartitionProduce>,
+        clearances: Vec<Clearance>,
+        acks: Acks,
+    ) -> oneshot::Receiver<Outcomes> {
         let (appended, later) = oneshot::channel();
         let mut waiting = self.waiting.borrow_mut();
-        waiting.push_back(Waiting { batches, acks, appended });
+        waiting.push_back(Waiting { batches, clearances, acks, appended });
         if waiting.len() == 1 {
             spawn(self.clone().admit_waiting());
         }
@@ -87,8 +122,8 @@ impl Partitions {
                 store.room().await;
             }
             let next = self.waiting.borrow_mut().pop_front();
-            if let Some(Waiting { batches, acks, appended }) = next {
-                drop(appended.send(self.append_all(batches, acks)));
+            if let Some(Waiting { batches, clearances, acks, appended }) = next {
+                drop(appended.send(self.append_all(batches, clearances, acks)));
             }
         }
     }

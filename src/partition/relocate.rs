@@ -129,6 +129,6 @@ impl Partition {
         self.replica.borrow_mut().advance(&*self.log);
         self.check_health();
         source.settle();
-        source.wake_watchers(u32::MAX);
+        source.wake_watchers();
     }
 }

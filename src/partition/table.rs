@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::produce::Waiting;
 use super::replica::FetchNumber;
+use super::verify::{Queued, Sender};
 use super::{Agenda, Assignment, Partition, PartitionError};
 use crate::runtime::Budget;
 use crate::storage::{Log, LogId, StorageError, Store, UNFINISHED_COPY};
@@ -25,6 +26,8 @@ pub struct Partitions {
     unclaimed: RefCell<FxHashMap<LogId, Rc<Log>>>,
     /// Produce requests held back by a store that has no room, in order of arrival.
     pub(super) waiting: RefCell<VecDeque<Waiting>>,
+    /// For each connection with a request that is being verified, the requests behind that one.
+    pub(super) verifying: RefCell<FxHashMap<Sender, VecDeque<Queued>>>,
     /// The replicated partitions to which the passing of time may matter.
     pub upkeep: Rc<Agenda>,
     made: Cell<u64>,
@@ -51,8 +54,18 @@ impl Partitions {
             }
         }
         let unclaimed = RefCell::new(unclaimed);
-        let (by_id, waiting, upkeep, made, moves) = Default::default();
-        Ok(Rc::new(Self { stores, by_id, unclaimed, waiting, upkeep, made, moves, move_turn: Budget::new(1) }))
+        let (by_id, waiting, verifying, upkeep, made, moves) = Default::default();
+        Ok(Rc::new(Self {
+            stores,
+            by_id,
+            unclaimed,
+            waiting,
+            verifying,
+            upkeep,
+            made,
+            moves,
+            move_turn: Budget::new(1),
+        }))
     }
 
     pub fn stores(&self) -> &[Rc<Store>] {

@@ -10,6 +10,18 @@ pub struct Guard {
     log_end: i64,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    Uncommitted,
+    Committed,
+}
+
+impl Isolation {
+    pub fn from_wire(level: i8) -> Self {
+        if level == 1 { Self::Committed } else { Self::Uncommitted }
+    }
+}
+
 impl Partition {
     /// Ends the producer's transaction, if it has one here. It is safe only once `acknowledged` with `Acks::All`.
     pub fn append_marker(&self, marker: Marker, now_ms: i64) -> Result<Appended, PartitionError> {
@@ -45,5 +57,13 @@ impl Partition {
     pub fn last_stable_offset(&self) -> i64 {
         let high_watermark = self.high_watermark();
         self.log.first_unstable(high_watermark).map_or(high_watermark, |first| first.min(high_watermark))
+    }
+
+    /// A consumer sees the records below this.
+    pub(super) fn visible_end(&self, isolation: Isolation) -> i64 {
+        match isolation {
+            Isolation::Uncommitted => self.high_watermark(),
+            Isolation::Committed => self.last_stable_offset(),
+        }
     }
 }

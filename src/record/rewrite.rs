@@ -1,6 +1,6 @@
 //! Taking records out of a batch, and leaving the others as they were.
 
-use super::header::{CODEC_MASK, DELETE_HORIZON};
+use super::header::{CODEC_MASK, DELETE_HORIZON, TRANSACTIONAL};
 use super::inflate::decompress;
 use super::{Batch, BatchError, BatchHeader, Codec, NO_TIMESTAMP, Record, Records};
 
@@ -22,12 +22,12 @@ pub struct Rewriter {
 
 impl Rewriter {
     /// The batch keeps its codec, producer, sequence numbers and range of offsets. What is left gets a new checksum,
-    /// so the caller must have verified the old one.
-    pub fn retain(
-        &mut self,
-        batch: &Batch,
+    /// so the caller must have verified the old one. It is no longer transactional, and so counts as committed.
+    pub fn retain<'a>(
+        &'a mut self,
+        batch: &Batch<'a>,
         mut keep: impl FnMut(&Record) -> bool,
-    ) -> Result<Remainder<'_>, BatchError> {
+    ) -> Result<Remainder<'a>, BatchError> {
         let (mut header, codec) = (*batch.header(), batch.header().codec()?);
         if header.record_count == 0 {
             return Ok(Remainder::Nothing);
@@ -50,8 +50,13 @@ impl Rewriter {
                 self.kept.extend_from_slice(&plain[std::mem::replace(&mut run, end..end)]);
             }
         }
-        if count == header.record_count {
+        header.attributes &= !TRANSACTIONAL;
+        if count == header.record_count && header == *batch.header() {
             return Ok(Remainder::All);
+        }
+        if count == header.record_count {
+            header.seal(batch.body());
+            return Ok(Remainder::Part { header, body: batch.body() });
         }
         if count == 0 {
             return Ok(Remainder::Nothing);
@@ -74,7 +79,7 @@ impl Rewriter {
 impl BatchHeader {
     /// A whole batch without records, which still tells a reader of this one's offsets and producer.
     pub fn emptied(&self) -> Self {
-        let attributes = self.attributes & !(CODEC_MASK | DELETE_HORIZON);
+        let attributes = self.attributes & !(CODEC_MASK | DELETE_HORIZON | TRANSACTIONAL);
         let mut header = Self { attributes, base_timestamp: NO_TIMESTAMP, record_count: 0, ..*self };
         header.seal(&[]);
         header

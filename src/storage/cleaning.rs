@@ -12,9 +12,13 @@ pub struct Cleaning {
     /// Below this, each key occurs once.
     pub clean_below: i64,
     pub last_cleaned_ms: Option<i64>,
-    /// In order; every tombstone below `clean_below` is in one. Kafka stamps such times into the batches, which
-    /// means rewriting segments that lose nothing.
+    /// In order; every tombstone and unexpired marker below `clean_below` is in one. Kafka stamps such times into
+    /// the batches, which means rewriting segments that lose nothing.
     pub tombstones: Vec<TombstoneSpan>,
+    /// Tombstones below this have gone, and markers below it go once their transactions have no record left.
+    pub expired_below: i64,
+    /// No marker that has been compacted lies below this. `None` until one has.
+    pub markers_from: Option<i64>,
     /// The dirty records below this have been searched for tombstones...
     pub surveyed_below: i64,
     /// ...and this is the time of the oldest that was found.
@@ -37,6 +41,7 @@ impl Cleaning {
         if below >= self.surveyed_below {
             self.dirty_tombstone_ms = None;
         }
+        self.expired_below = self.expired_below.max(expired_below);
         self.narrow_tombstones(expired_below..below);
         let spans = &mut self.tombstones;
         spans.extend(tombstones.map(|offsets| TombstoneSpan { offsets, compacted_ms: (now_ms, now_ms) }));
@@ -52,6 +57,8 @@ impl Cleaning {
     pub(super) fn truncate(&mut self, end: i64) {
         self.clean_below = self.clean_below.min(end);
         self.surveyed_below = self.surveyed_below.min(end);
+        self.expired_below = self.expired_below.min(end);
+        self.markers_from.take_if(|first| *first >= end);
         self.narrow_tombstones(0..end);
         self.truncations = self.truncations.wrapping_add(1);
     }

@@ -168,7 +168,11 @@ impl LogState {
                 self.facts.dropped.drain(..dropped.min(self.facts.dropped.len()));
             }
             Change::Replace { count, info, token } => self.replace(count, info, token, memory),
-            Change::Cleaned(ref cleaning) => self.facts.cleaning = cleaning.clone(),
+            Change::Cleaned(ref cleaning) => {
+                // Their records have gone. A reader that was told of one without its marker would skip later commits.
+                self.facts.transactions.aborted.forget_before(cleaning.clean_below);
+                self.facts.cleaning = cleaning.clone();
+            }
             Change::Committed { offset } => self.facts.committed = offset,
             Change::Rank(rank) => self.facts.rank = rank,
             Change::Horizon { offset } => self.facts.horizon = offset,
@@ -219,9 +223,7 @@ impl LogState {
         while let Some(segment) = self.segments.pop_front_if(|segment| segment.info.get().end <= offset) {
             self.drop_segment(&segment);
         }
-        // A read that began before the start moved may still return any record of the first segment.
-        let readable_from = self.segments.front().map_or(offset, |first| first.info.get().base.min(offset));
-        self.facts.transactions.forget_before(readable_from);
+        self.facts.transactions.forget_before(offset);
     }
 
     fn truncate(&mut self, end: i64, kept: Option<&KeptPart>, reopened: &OpenTransactions, memory: &TailMemory) {

@@ -107,7 +107,7 @@ impl Writer {
     }
 
     fn partition(&mut self, head: &Head, index: i32, outcome: &mut Outcome, leader: Option<(i32, i32)>) {
-        let mut failed = Fetched { high_watermark: -1, log_start: -1, ..Fetched::default() };
+        let mut failed = Fetched { high_watermark: -1, last_stable: -1, log_start: -1, ..Fetched::default() };
         let (error_code, fetched) = match outcome {
             Ok(fetched) => (0, fetched),
             // Older clients do not know this code, and would not retry.
@@ -119,12 +119,16 @@ impl Writer {
         self.open.put_i32(index);
         self.open.put_i16(error_code);
         self.open.put_i64(fetched.high_watermark);
-        // Without transactions, the last stable offset is the high watermark and nothing is aborted.
-        self.open.put_i64(fetched.high_watermark);
+        self.open.put_i64(fetched.last_stable);
         if head.version >= 5 {
             self.open.put_i64(fetched.log_start);
         }
-        self.length(head.read_committed.then_some(0));
+        self.length(head.read_committed.then_some(fetched.aborted.len()));
+        for aborted in &fetched.aborted {
+            self.open.put_i64(aborted.producer_id);
+            self.open.put_i64(aborted.first_offset);
+            self.no_tags();
+        }
         if head.version >= 11 {
             self.open.put_i32(fetched.read_replica.unwrap_or(-1));
         }

@@ -20,7 +20,7 @@ use super::scatter::{Scatter, partition_of};
 use crate::broker::Shard;
 use crate::cluster::{Image, PartitionInfo};
 use crate::net::{Close, Manner, Reply, Response};
-use crate::partition::{FetchLimits, Fetched, PartitionFetch, Source};
+use crate::partition::{FetchLimits, Fetched, Isolation, PartitionFetch, Source};
 use crate::runtime::{Alarm, Reservation, timeout};
 
 pub const ROUTE: Route = Route { key: ApiKey::Fetch as i16, versions: 4..=18, start };
@@ -32,7 +32,7 @@ struct Fetch {
     max_wait: Duration,
     min_bytes: usize,
     max_bytes: usize,
-    read_committed: bool,
+    isolation: Isolation,
     /// The consumer's, if followers may serve it.
     rack: Option<String>,
 }
@@ -47,7 +47,7 @@ fn start(mut cx: Context, body: Bytes) -> Result<Reply, Close> {
         max_wait: Duration::from_millis(non_negative(request.max_wait_ms) as u64),
         min_bytes: non_negative(request.min_bytes).min(max_bytes.max(1)),
         max_bytes,
-        read_committed: request.isolation_level == 1,
+        isolation: Isolation::from_wire(request.isolation_level),
         rack: (cx.config().replication.rack_aware_reads && !request.rack_id.is_empty())
             .then(|| request.rack_id.to_string()),
         cx,
@@ -68,7 +68,7 @@ fn non_negative(number: i32) -> usize {
 impl Fetch {
     fn head(&self, error_code: i16, session_id: i32) -> Head {
         let Context { version, correlation_id, .. } = self.cx;
-        Head { version, correlation_id, error_code, session_id, read_committed: self.read_committed }
+        Head { version, correlation_id, error_code, session_id, read_committed: self.isolation == Isolation::Committed }
     }
 
     async fn answer(&self, mut session: FetchSession) -> Response {
@@ -110,12 +110,16 @@ impl Fetch {
         // Each shard has read as if it were the only one.
         let (mut total, mut in_memory) = (0, 0);
         for slot in session.turns() {
-            if let Ok(Fetched { records, .. }) = &mut outcomes[slot] {
+            if let Ok(Fetched { records, aborted, .. }) = &mut outcomes[slot] {
                 let allowed = session.wanted()[slot].max_bytes.min(self.max_bytes.saturating_sub(total));
                 if total > 0 {
                     records.cut_to(allowed);
                 }
+                if records.is_empty() {
+                    aborted.clear();
+                }
                 total += records.len();
+                in_memory += size_of_val(&aborted[..]);
                 in_memory += if records.region.is_none() { records.len() } else { 0 };
             }
         }
@@ -145,8 +149,10 @@ impl Fetch {
             last = Some((topic, found));
             match found.and_then(|topic| Ok((topic, partition_of(topic, partition)?))) {
                 Ok((topic, id)) => {
-                    let source = self.source(image, &topic.partitions[partition as usize]);
-                    let fetch = PartitionFetch { id, offset, max_bytes, leader_epoch, last_fetched_epoch, source };
+                    let (source, isolation) =
+                        (self.source(image, &topic.partitions[partition as usize]), self.isolation);
+                    let fetch =
+                        PartitionFetch { id, offset, max_bytes, leader_epoch, last_fetched_epoch, source, isolation };
                     scatter.push(shard.node.owner(&topic.name, partition), slot, fetch);
                 }
                 Err(error) => outcomes[slot] = Err(error),

@@ -40,8 +40,8 @@ pub struct Wanted {
     pub max_bytes: usize,
     pub leader_epoch: i32,
     pub last_fetched_epoch: i32,
-    /// The high watermark and log start that the client was last told.
-    told: Option<(i64, i64)>,
+    /// The high watermark, last stable offset and log start that the client was last told.
+    told: Option<(i64, i64, i64)>,
 }
 
 /// Also stands for a single fetch that has no session; its id is then 0.
@@ -165,7 +165,8 @@ impl FetchSession {
         for slot in self.turns() {
             let outcome = std::mem::replace(&mut outcomes[slot], Err(ResponseError::UnknownServerError));
             let wanted = &mut self.wanted[slot];
-            let state = outcome.as_ref().ok().map(|fetched| (fetched.high_watermark, fetched.log_start));
+            let state =
+                outcome.as_ref().ok().map(|fetched| (fetched.high_watermark, fetched.last_stable, fetched.log_start));
             let has_records = outcome.as_ref().is_ok_and(|fetched| !fetched.records.is_empty());
             let is_quiet = outcome.as_ref().is_ok_and(|fetched| !fetched.redirects()) && !has_records;
             if std::mem::replace(&mut wanted.told, state) != state || !is_quiet {

@@ -146,9 +146,12 @@ impl KeyIndexes {
         while !offsets.is_empty() {
             let read = index.log.read(offsets.start, limits).await;
             index.check(part)?;
-            let (bytes, key, wanted) = (read?.into_bytes(), key.to_vec(), offsets.clone());
+            let records = read?;
+            let aborted = index.log.aborted_in(offsets.start..records.next);
+            let (bytes, key, wanted) = (records.into_bytes(), key.to_vec(), offsets.clone());
             let heavy = is_heavy(&bytes, SEARCH_ON_SHARD);
-            let (found, next) = self.workspace.compute(heavy, move || record::search(&bytes, &key, wanted)).await?;
+            let (found, next) =
+                self.workspace.compute(heavy, move || record::search(&bytes, &key, wanted, &aborted)).await?;
             (latest, offsets.start) = (found.or(latest), next);
             if !offsets.is_empty() {
                 self.workspace.clock.yield_now().await;

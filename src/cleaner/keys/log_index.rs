@@ -24,6 +24,8 @@ pub enum Stored {
 /// One generation of one segment.
 pub struct Part {
     pub info: Cell<SegmentInfo>,
+    /// The log's count, when it was first seen.
+    pub reversals: u32,
     /// Whether it is sealed, and all in its file.
     is_complete: Cell<bool>,
     is_gone: Cell<bool>,
@@ -100,7 +102,7 @@ impl LogIndex {
             while old.next_if(|part| part.info.get().base < info.base).is_some() {}
             let same = old.next_if(|part| {
                 let known = part.info.get();
-                (known.base, known.generation) == (info.base, info.generation)
+                (known.base, known.generation, part.reversals) == (info.base, info.generation, self.log.reversals())
             });
             let part = same.cloned().unwrap_or_else(|| self.new_part(info));
             part.info.set(info);
@@ -114,6 +116,7 @@ impl LogIndex {
     fn new_part(&self, info: SegmentInfo) -> Rc<Part> {
         Rc::new(Part {
             info: Cell::new(info),
+            reversals: self.log.reversals(),
             is_complete: Cell::new(false),
             is_gone: Cell::new(false),
             file: LazyFile::new(self.log.directory().join(format!("{:020}.log", info.base))),

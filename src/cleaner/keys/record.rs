@@ -9,6 +9,7 @@ use super::workspace::LazyFile;
 use super::{Latest, Workspace};
 use crate::record::{BatchError, batches};
 use crate::runtime::{BLOCK, align_down};
+use crate::storage::Aborted;
 
 /// Most records end within this, and take one read.
 const FIRST_READ: usize = BLOCK;
@@ -56,13 +57,18 @@ fn nullable<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     }
 }
 
-/// The last record with `key` among `offsets`, and the offset that follows the batches.
-pub fn search(bytes: &[u8], key: &[u8], offsets: Range<i64>) -> Result<(Option<Latest>, i64), BatchError> {
+/// The last committed record with `key` among `offsets`, and the offset that follows the batches.
+pub fn search(
+    bytes: &[u8],
+    key: &[u8],
+    offsets: Range<i64>,
+    aborted: &Aborted,
+) -> Result<(Option<Latest>, i64), BatchError> {
     let (mut latest, mut next, mut scratch) = (None, offsets.end, Vec::new());
     for batch in batches(bytes) {
         let batch = batch?;
         next = batch.header().next_offset();
-        if batch.header().is_control() {
+        if batch.header().is_control() || aborted.includes(batch.header()) {
             continue;
         }
         let mut last = None;

@@ -31,7 +31,8 @@ const _: () = assert!(GROUP_BLOCKS.is_multiple_of(STRETCH_BLOCKS));
 const MAX_FOOTER_BYTES: u64 = 64 << 20;
 
 /// The segment that a file indexes.
-pub type Subject = (LogId, SegmentInfo);
+/// The last is the log's count of reversals.
+pub type Subject = (LogId, SegmentInfo, u32);
 
 #[derive(Serialize, Deserialize)]
 pub struct Footer {

@@ -2,6 +2,7 @@
 
 use super::entry::{Entry, KeyHasher, NO_POSITION};
 use crate::record::{BatchError, Codec, HEADER_LEN, batches};
+use crate::storage::Aborted;
 
 /// A scan stops after decompressing this much, so that others get their turn on the decoder.
 const MAX_INFLATED: usize = 4 << 20;
@@ -21,14 +22,20 @@ pub struct Scanned {
 }
 
 /// `bytes` begins with the batch at `from`.
-pub fn scan(bytes: &[u8], from: Cursor, hasher: KeyHasher, max_entries: usize) -> Result<Scanned, BatchError> {
+pub fn scan(
+    bytes: &[u8],
+    from: Cursor,
+    aborted: &Aborted,
+    hasher: KeyHasher,
+    max_entries: usize,
+) -> Result<Scanned, BatchError> {
     let (mut entries, mut next) = (Vec::new(), from);
     let (mut scratch, mut inflated) = (Vec::new(), 0);
     'batches: for batch in batches(bytes) {
         let batch = batch?;
         batch.verify_crc()?;
         let header = batch.header();
-        if !header.is_control() {
+        if !header.is_control() && !aborted.includes(header) {
             let is_plain = header.codec()? == Codec::None;
             let mut position = next.position.filter(|_| is_plain).map(|start| start + HEADER_LEN as u64);
             for record in batch.records(&mut scratch)? {

@@ -13,10 +13,12 @@ use super::workspace::LazyFile;
 use super::{KeyError, KeyLimits, Workspace};
 use crate::record::{BatchHeader, HEADER_LEN};
 use crate::runtime::{BLOCK, Clock, Disk, align_down};
+use crate::storage::Aborted;
 
 /// The owner checks afterwards that the log still has the segment, and then gives `output` its name.
 pub struct SealJob {
     pub(super) subject: Subject,
+    pub(super) aborted: Aborted,
     pub(super) segment: PathBuf,
     pub(super) output: PathBuf,
     pub(super) data_dir: PathBuf,
@@ -33,14 +35,14 @@ impl SealJob {
     }
 
     async fn index(&self, workspace: &Workspace) -> Result<(), KeyError> {
-        let (file, (_, info)) = (LazyFile::new(self.segment.clone()), self.subject);
+        let (file, (_, info, _)) = (LazyFile::new(self.segment.clone()), self.subject);
         let layers = Layers::new(self.hasher, &self.data_dir, Cursor { offset: info.base, position: Some(0) });
         while let Some(position) = layers.cursor().position.filter(|&position| position < info.size) {
             if workspace.entry_memory.available() == 0 {
                 layers.spill(workspace).await?;
             }
             let bytes = self.read_batches(workspace, &file, position).await?;
-            let scanned = scan(&bytes, layers.cursor(), self.hasher, self.limits.step_entries());
+            let scanned = scan(&bytes, layers.cursor(), &self.aborted, self.hasher, self.limits.step_entries());
             layers.add(workspace, scanned.map_err(|error| self.damaged(position, error))?);
             workspace.clock.yield_now().await;
         }

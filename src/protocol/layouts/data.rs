@@ -97,6 +97,9 @@ pub const OFFSET_FOR_LEADER_EPOCH: &Layout = &[
     ),
 ];
 
+pub const DESCRIBE_PRODUCERS: &Layout =
+    &[structs("topics", &[field("name", STRING), field("partition_indexes", INT32S)])];
+
 pub const DELETE_RECORDS: &Layout = &[
     structs(
         "topics",

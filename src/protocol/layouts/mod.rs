@@ -27,6 +27,7 @@ pub fn request(api_key: i16) -> Option<&'static Layout> {
         ApiKey::InitProducerId => data::INIT_PRODUCER_ID,
         ApiKey::OffsetForLeaderEpoch => data::OFFSET_FOR_LEADER_EPOCH,
         ApiKey::DeleteRecords => data::DELETE_RECORDS,
+        ApiKey::DescribeProducers => data::DESCRIBE_PRODUCERS,
         ApiKey::ApiVersions => admin::API_VERSIONS,
         ApiKey::Metadata => admin::METADATA,
         ApiKey::CreateTopics => admin::CREATE_TOPICS,

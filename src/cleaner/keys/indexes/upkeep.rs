@@ -58,11 +58,15 @@ impl KeyIndexes {
         let limits = ReadLimits { below, max_bytes: workspace.limits.step_bytes, at_least_one: true, splice: false };
         let read = log.read(from.offset, limits).await;
         index.check(part)?;
-        let (bytes, hasher, max_entries) = (read?.into_bytes(), layers.hasher, workspace.limits.step_entries());
+        let records = read?;
+        let aborted = log.aborted_in(from.offset..records.next);
+        let (bytes, hasher, max_entries) = (records.into_bytes(), layers.hasher, workspace.limits.step_entries());
         let scanned = if bytes.is_empty() {
             Scanned { entries: Vec::new(), next: Cursor { offset: below.max(from.offset), ..from } }
         } else {
-            workspace.compute(is_heavy(&bytes, SCAN_ON_SHARD), move || scan(&bytes, from, hasher, max_entries)).await?
+            workspace
+                .compute(is_heavy(&bytes, SCAN_ON_SHARD), move || scan(&bytes, from, &aborted, hasher, max_entries))
+                .await?
         };
         layers.add(workspace, scanned);
         Ok(())
@@ -107,8 +111,10 @@ impl KeyIndexes {
     async fn store(&self, index: &LogIndex, part: &Part) -> Result<(), KeyError> {
         let (workspace, data_dir) = (&self.workspace, index.log.store().data_dir().to_owned());
         let output = workspace.scratch_file(&data_dir).await?;
+        let info = part.info.get();
         let made = (self.sealer)(SealJob {
-            subject: (index.log.id, part.info.get()),
+            subject: (index.log.id, info, part.reversals),
+            aborted: index.log.aborted_in(info.base..info.end),
             segment: part.file.path.clone(),
             output: output.path.clone(),
             data_dir,
@@ -126,7 +132,9 @@ impl KeyIndexes {
 
     async fn load(&self, index: &LogIndex, part: &Part) -> bool {
         let (file, info) = (LazyFile::new(part.file.path.with_extension("keys")), part.info.get());
-        let Some(run) = Run::load(&self.workspace, file, (index.log.id, info)).await else { return false };
+        let Some(run) = Run::load(&self.workspace, file, (index.log.id, info, part.reversals)).await else {
+            return false;
+        };
         part.layers.replace(Some(Rc::new(Layers::complete(run, index.log.store().data_dir(), info.end))));
         part.stored.set(Stored::InUse);
         true

@@ -1,5 +1,7 @@
 //! Produce: batches are checked on the connection's shard, and appended on their owners.
 
+mod transaction;
+
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -12,6 +14,7 @@ use kafka_protocol::messages::produce_response::{
 use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
+use self::transaction::Transaction;
 use super::handler::{Context, Route, detached};
 use super::leaders::Leaders;
 use super::scatter::{Scatter, partition_of};
@@ -19,7 +22,7 @@ use crate::broker::Shard;
 use crate::cluster::{Image, Topic};
 use crate::config::TopicConfig;
 use crate::net::{Close, Manner, Reply, Response};
-use crate::partition::{Acks, Appended, LogId, PartitionError, PartitionProduce};
+use crate::partition::{Acks, Appended, LogId, PartitionError, PartitionProduce, Sender};
 use crate::record::{Codec, Rejection, Rules, ValidBatch, validate};
 use crate::runtime::now_ms;
 
@@ -46,6 +49,7 @@ struct Produce {
     response: ProduceResponse,
     valid: Scatter<Slot, PartitionProduce>,
     deferred: Vec<Deferred>,
+    transaction: Option<Transaction>,
     work: usize,
     /// How many more faulty records the response may list.
     listable: usize,
@@ -68,6 +72,7 @@ fn start(mut cx: Context, body: Bytes) -> Result<Reply, Close> {
     let expected = request.topic_data.iter().map(|topic| topic.partition_data.len()).sum();
     let (response, valid) = (ProduceResponse::default(), Scatter::new(&shard, expected));
     let mut produce = Produce {
+        transaction: request.transactional_id.map(|id| Transaction::new(&id, cx.version)),
         cx,
         response,
         valid,
@@ -147,10 +152,18 @@ impl Produce {
 
     fn accept(&mut self, slot: Slot, owner: usize, id: LogId, checked: Result<ValidBatch, Rejection>) {
         match checked {
-            // No marker would ever end its transaction.
             Ok(batch) if batch.header.is_transactional() => {
-                let message = "this broker has no transactions".into();
-                self.refuse(slot, ResponseError::TransactionalIdAuthorizationFailed, Some(message));
+                match self.transaction.as_mut().map(|it| it.takes(&batch.header)) {
+                    Some(true) => self.valid.push(owner, slot, PartitionProduce { id, batch }),
+                    Some(false) => {
+                        let message = "the request's transactional batches differ in their producer id or epoch".into();
+                        self.refuse(slot, ResponseError::InvalidProducerIdMapping, Some(message));
+                    }
+                    None => {
+                        let message = "a transactional batch needs the request's transactional id".into();
+                        self.refuse(slot, ResponseError::TransactionalIdAuthorizationFailed, Some(message));
+                    }
+                }
             }
             Ok(batch) => self.valid.push(owner, slot, PartitionProduce { id, batch }),
             Err(Rejection::OverBudget) => self.refuse(slot, ResponseError::MessageTooLarge, None),
@@ -178,9 +191,12 @@ impl Produce {
 
     /// Hands the batches over now, which is what keeps a connection's pipelined requests in order.
     fn append(self, acks: Acks) -> impl Future<Output = Result<Option<Response>, Close>> {
-        let Self { cx, mut response, valid, deadline, .. } = self;
-        let appending =
-            valid.send(cx.shard(), move |shard: Rc<Shard>, batches| shard.partitions.produce(batches, acks, deadline));
+        let Self { cx, mut response, valid, deadline, transaction, .. } = self;
+        let sender = Sender(Rc::as_ptr(&cx.client).addr());
+        let appending = valid.send(cx.shard(), move |shard: Rc<Shard>, batches| {
+            let verifier = transaction.and_then(|transaction| transaction.verifier(&shard));
+            shard.partitions.produce(sender, batches, verifier, acks, deadline)
+        });
         async move {
             for (slots, results) in appending.await {
                 for (slot, result) in slots.into_iter().zip(results) {
