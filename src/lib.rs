@@ -18,6 +18,8 @@ mod protocol;
 pub mod record;
 mod replication;
 mod runtime;
+#[doc(hidden)]
+pub mod security;
 mod server;
 mod storage;
 mod txn;
