@@ -13,12 +13,14 @@ use crate::broker::Shard;
 use crate::net::{Close, Reply, Service};
 use crate::protocol::decode_header;
 use crate::replication::HELLO_KEY;
+use crate::security::Principal;
 
 pub struct Dispatcher(Rc<Client>);
 
 impl Dispatcher {
-    pub fn new(shard: Rc<Shard>, listener: Arc<str>, peer: SocketAddr) -> Self {
-        Self(Rc::new(Client::new(shard, listener, peer)))
+    /// `principal` is the one that the transport has established.
+    pub fn new(shard: Rc<Shard>, listener: Arc<str>, peer: SocketAddr, principal: Principal) -> Self {
+        Self(Rc::new(Client::new(shard, listener, peer, principal)))
     }
 }
 

@@ -16,6 +16,8 @@ use crate::cluster::{ControllerHandle, Image};
 use crate::config::BrokerConfig;
 use crate::net::{Close, Manner, Reply, Response, SMALL_FRAME};
 use crate::protocol::{DecodeError, decode_request};
+use crate::security::Principal;
+use crate::security::acl::Caller;
 
 /// As in Kafka, a handler starts once the connection's earlier requests are answered, and later ones wait for it.
 pub trait Handler: Request + 'static {
@@ -58,13 +60,16 @@ pub struct Client {
     pub shard: Rc<Shard>,
     pub listener: Arc<str>,
     pub peer: SocketAddr,
+    /// What the transport says, until SASL says otherwise.
+    pub caller: RefCell<Caller>,
     pub fetch_session: RefCell<Option<FetchSession>>,
     complained: Cell<bool>,
 }
 
 impl Client {
-    pub fn new(shard: Rc<Shard>, listener: Arc<str>, peer: SocketAddr) -> Self {
-        Self { shard, listener, peer, fetch_session: RefCell::new(None), complained: Cell::new(false) }
+    pub fn new(shard: Rc<Shard>, listener: Arc<str>, peer: SocketAddr, principal: Principal) -> Self {
+        let caller = RefCell::new(Caller { principal, host: peer.ip() });
+        Self { shard, listener, peer, caller, fetch_session: RefCell::new(None), complained: Cell::new(false) }
     }
 
     /// Logs the first thing that this connection was refused. The client is told of each.

@@ -35,7 +35,8 @@ pub struct ServeArgs {
 impl ServeArgs {
     pub fn run(self) -> ExitCode {
         let started = Instant::now();
-        let loaded = match config::load(self.config.as_deref(), &self.overrides) {
+        let load = |()| config::load(self.config.as_deref(), &self.overrides);
+        let loaded = match config::refuse_secret_arguments(&self.overrides).and_then(load) {
             Ok(loaded) => loaded,
             Err(error) => {
                 let _ = writeln!(io::stderr(), "error: {error}");

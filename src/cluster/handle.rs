@@ -9,12 +9,13 @@ use super::driver::{Answer, Command};
 use super::error::Refusal;
 use super::image::{Image, Topic};
 use super::operations::{
-    ConfigChange, ConfigResource, Elected, Election, NewPartitions, NewTopic, Reassignment, TopicRef,
+    ConfigChange, ConfigResource, Elected, Election, NewPartitions, NewTopic, Reassignment, TopicRef, UserChange,
 };
 use super::request::{Change, QuorumStatus, Reply, Request};
 use crate::config::BrokerConfig;
 use crate::partition::{Incarnation, IsrChange};
 use crate::runtime::reply_channel;
+use crate::security::acl::{Acl, Filter};
 
 /// No method blocks. The async ones return once this node's shards have applied what was changed, and those that take
 /// a batch return one result for each item, in order.
@@ -58,6 +59,19 @@ impl ControllerHandle {
         validate_only: bool,
     ) -> Vec<Result<(), Refusal>> {
         self.results(changes.len(), request(Change::AlterConfigs(changes), validate_only)).await
+    }
+
+    pub async fn create_acls(&self, acls: Vec<Acl>) -> Vec<Result<(), Refusal>> {
+        self.results(acls.len(), Request::Change(Change::CreateAcls(acls))).await
+    }
+
+    pub async fn delete_acls(&self, filters: Vec<Filter>) -> Vec<Result<Vec<Acl>, Refusal>> {
+        let unpack = |reply, _: &Image| if let Reply::Acls(deleted) = reply { Some(deleted) } else { None };
+        self.batch(filters.len(), Request::Change(Change::DeleteAcls(filters)), unpack).await
+    }
+
+    pub async fn alter_users(&self, changes: Vec<UserChange>) -> Vec<Result<(), Refusal>> {
+        self.results(changes.len(), Request::Change(Change::AlterUsers(changes))).await
     }
 
     pub async fn reassign(&self, moves: Vec<Reassignment>) -> Vec<Result<(), Refusal>> {

@@ -15,6 +15,8 @@ use uuid::Uuid;
 use super::error::Refusal;
 use crate::config::{Overrides, TopicConfig};
 use crate::partition::{Incarnation, LogId, PartitionInfo};
+use crate::security::acl::Acls;
+use crate::security::scram::Users;
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
@@ -29,6 +31,8 @@ pub struct Image {
     /// Settings changed on running brokers: one broker's, or under `None` the defaults of all.
     pub(super) broker_overrides: OrdMap<Option<i32>, Arc<Overrides>>,
     pub(super) next_producer_id: i64,
+    pub(super) acls: Acls,
+    pub(super) users: Users,
     /// Shared by the topics that override nothing; worked out when the first needs it.
     pub(super) plain_config: Option<Arc<TopicConfig>>,
     by_name: FastMap<Arc<str>, Arc<Topic>>,

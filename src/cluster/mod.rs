@@ -1,5 +1,6 @@
 //! The cluster's metadata: a state machine on Raft with one writer, the controller, and immutable images for readers.
 
+mod access;
 mod driver;
 mod error;
 mod handle;
@@ -21,7 +22,7 @@ pub use image::{Broker, Endpoint, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topi
 pub use member::Stage;
 pub use operations::{
     ConfigChange, ConfigEdit, ConfigResource, Election, Layout, MAX_PARTITIONS_PER_REQUEST, NewPartitions, NewTopic,
-    Reassignment, Registration, TopicRef, validate_topic_name,
+    Reassignment, Registration, TopicRef, UserChange, validate_topic_name,
 };
 pub use request::{QuorumMember, QuorumStatus};
 // What a simulation needs to stand in for the driver.

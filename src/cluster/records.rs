@@ -7,6 +7,9 @@ use uuid::Uuid;
 
 use super::{Broker, PartitionInfo};
 use crate::config::Overrides;
+use crate::security::Secret;
+use crate::security::acl::Acl;
+use crate::security::scram::Credential;
 
 /// Postcard numbers variants by position and names no field. So that old logs stay readable, a variant is never
 /// changed, moved or removed: a new one goes at the end.
@@ -52,6 +55,14 @@ pub enum Record {
     RemoveBroker {
         id: i32,
     },
+    Acl(Acl),
+    RemoveAcl(Acl),
+    /// Without credentials, the user is removed.
+    User {
+        name: String,
+        credentials: Vec<Credential>,
+    },
+    DecoyKey(Secret),
 }
 
 /// The records of one Raft entry take effect together or not at all.

@@ -38,6 +38,10 @@ impl Image {
                 self.put_topic(topic);
             }
             Record::RemoveBroker { id } => drop(self.brokers.remove(&id)),
+            Record::Acl(acl) => self.acls.insert(&acl),
+            Record::RemoveAcl(acl) => self.acls.remove(&acl)?,
+            Record::User { name, credentials } => self.users.set(&name, credentials),
+            Record::DecoyKey(key) => self.users.decoy_key = Some(key),
         }
         Some(())
     }
@@ -56,6 +60,10 @@ impl Image {
             partitions: topic.partitions.clone(),
             overrides: topic.overrides.clone(),
         }));
+        records.extend(self.acls.iter().map(Record::Acl));
+        records
+            .extend(self.users.iter().map(|(name, all)| Record::User { name: name.into(), credentials: all.into() }));
+        records.extend(self.users.decoy_key.clone().map(Record::DecoyKey));
         records
     }
 

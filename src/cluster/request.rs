@@ -12,11 +12,12 @@ use uuid::Uuid;
 use super::error::Refusal;
 use super::image::{Image, Topic};
 use super::operations::{
-    ConfigChange, ConfigResource, Draft, Elected, Election, NewPartitions, NewTopic, Reassignment, TopicRef,
+    ConfigChange, ConfigResource, Draft, Elected, Election, NewPartitions, NewTopic, Reassignment, TopicRef, UserChange,
 };
 use super::quorum::Urgency;
 use crate::config::{BrokerConfig, Overrides, TopicConfig};
 use crate::partition::PartitionInfo;
+use crate::security::acl::{Acl, Filter};
 
 pub type Outcome = Result<Reply, Refusal>;
 
@@ -39,6 +40,9 @@ pub enum Change {
     ElectLeaders(Election, Option<Vec<(String, i32)>>),
     Reassign(Vec<Reassignment>),
     UnregisterBroker(i32),
+    CreateAcls(Vec<Acl>),
+    DeleteAcls(Vec<Filter>),
+    AlterUsers(Vec<UserChange>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,6 +52,7 @@ pub enum Reply {
     ProducerIds(Range<i64>),
     Elected(Vec<Elected>),
     Quorum(QuorumStatus),
+    Acls(Vec<Result<Vec<Acl>, Refusal>>),
 }
 
 /// A topic without what depends on a node's own settings.
@@ -104,6 +109,9 @@ impl Change {
             }
             Self::AllocateProducerIds => Reply::ProducerIds(draft.allocate_producer_ids()),
             Self::ElectLeaders(election, partitions) => Reply::Elected(draft.elect_leaders(election, partitions)),
+            Self::CreateAcls(acls) => Reply::Results(acls.into_iter().map(|acl| draft.create_acl(acl)).collect()),
+            Self::DeleteAcls(filters) => Reply::Acls(draft.delete_acls(filters)),
+            Self::AlterUsers(changes) => Reply::Results(changes.into_iter().map(|it| draft.alter_user(it)).collect()),
             Self::Reassign(moves) => Reply::Results(draft.reassign(moves)),
             Self::UnregisterBroker(id) => Reply::Results(vec![draft.unregister_broker(id)]),
         }

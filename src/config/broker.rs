@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::given::Given;
 use super::listeners::{host_and_port, listeners};
 use super::setting::cpus;
-use super::{ConfigError, Overrides, QuorumConfig, ReplicationConfig, TopicConfig, TransactionConfig};
+use super::{AccessConfig, ConfigError, Overrides, QuorumConfig, ReplicationConfig, TopicConfig, TransactionConfig};
+use crate::security::Protocol;
 
 /// What `server.properties` and `--set` say, checked and typed. Defaults of topic settings are not here: they can
 /// change while the broker runs, so `TopicConfig::resolve` works them out.
@@ -49,6 +50,8 @@ pub struct BrokerConfig {
     pub max_request_partition_size_limit: usize,
     pub retention_check_interval: Duration,
     pub initial_task_delay: Duration,
+    /// Only `load` fills it in.
+    pub access: AccessConfig,
     pub quorum: QuorumConfig,
     pub replication: ReplicationConfig,
     pub cleaner: CleanerConfig,
@@ -61,6 +64,7 @@ pub struct BrokerConfig {
 pub struct Listener {
     /// In upper case.
     pub name: String,
+    pub protocol: Protocol,
     /// A name or an address, without the brackets of IPv6. Empty means all interfaces.
     pub host: String,
     pub port: u16,
@@ -140,6 +144,7 @@ impl BrokerConfig {
             node_id: node_id(&given)?,
             rack: given.optional("broker.rack"),
             replication: ReplicationConfig::new(&given, &listeners)?,
+            access: AccessConfig::default(),
             quorum,
             listeners,
             controller_listener: controller_listeners.into_iter().next(),

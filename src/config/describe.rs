@@ -67,7 +67,10 @@ pub fn describe_broker(
     let ignored = config.given.0.iter().filter_map(|(name, value)| {
         let sensitive = table::is_sensitive(name);
         Some(ConfigEntry {
-            documentation: table::ignored(name)?.meaning(),
+            documentation: match table::ignored(name)? {
+                _ if config.access.used.contains(name) => "A setting of one listener.".into(),
+                group => group.meaning(),
+            },
             name: name.clone(),
             value: (!sensitive).then(|| value.clone()),
             source: ConfigSource::StaticBroker,

@@ -1,6 +1,6 @@
 //! Typed access to the broker settings that the user gave, with the table's defaults behind them.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -8,8 +8,15 @@ use super::setting::{invalid, items};
 use super::{ConfigError, Overrides, table};
 
 /// Known names only, and values that have passed their row's check.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub(super) struct Given(pub Overrides);
+
+/// Without the values, as some are secrets.
+impl fmt::Debug for Given {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.0.keys()).finish()
+    }
+}
 
 impl Given {
     pub fn is_set(&self, name: &str) -> bool {

@@ -5,9 +5,9 @@ use std::net::{IpAddr, Ipv6Addr};
 use super::given::Given;
 use super::setting::Quoted;
 use super::{ConfigError, Listener};
+use crate::security::Protocol;
 
 const PROTOCOL_MAP: &str = "listener.security.protocol.map";
-const PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 
 struct Endpoint {
     name: String,
@@ -30,7 +30,7 @@ pub(super) fn listeners(given: &Given) -> Result<(Vec<Listener>, Vec<Listener>),
         if bound[..index].iter().any(|earlier| share_a_port(earlier, endpoint)) {
             return Err(given.invalid("listeners", format_args!("port {} is used twice", endpoint.port)));
         }
-        protocol(given, &endpoint.name)?;
+        let protocol = protocol(given, &endpoint.name)?;
         let told = advertised.iter().find(|told| told.name == endpoint.name);
         let public = told.unwrap_or(endpoint);
         if public.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified()) && !is_controller(given, &endpoint.name) {
@@ -42,6 +42,7 @@ pub(super) fn listeners(given: &Given) -> Result<(Vec<Listener>, Vec<Listener>),
         }
         listeners.push(Listener {
             name: endpoint.name.clone(),
+            protocol,
             host: endpoint.host.clone(),
             port: endpoint.port,
             advertised_host: if public.host.is_empty() { host_name() } else { public.host.clone() },
@@ -52,12 +53,13 @@ pub(super) fn listeners(given: &Given) -> Result<(Vec<Listener>, Vec<Listener>),
 }
 
 /// The security protocol of the listener called `name`.
-pub(super) fn protocol(given: &Given, name: &str) -> Result<&'static str, ConfigError> {
-    let mut found = (!given.is_set(PROTOCOL_MAP) && is_controller(given, name)).then_some("PLAINTEXT");
+pub(super) fn protocol(given: &Given, name: &str) -> Result<Protocol, ConfigError> {
+    let mut found = (!given.is_set(PROTOCOL_MAP) && is_controller(given, name)).then_some(Protocol::Plaintext);
     for entry in given.list(PROTOCOL_MAP) {
         let (listener, protocol) = entry.split_once(':').unwrap_or((entry, ""));
-        let Some(protocol) = PROTOCOLS.into_iter().find(|known| known.eq_ignore_ascii_case(protocol.trim())) else {
-            let why = format_args!("expected NAME:PROTOCOL, with one of {}", PROTOCOLS.join(", "));
+        let Some(protocol) = Protocol::from_name(protocol.trim()) else {
+            let why =
+                format_args!("expected NAME:PROTOCOL, with one of {}", Protocol::ALL.map(Protocol::name).join(", "));
             return Err(given.invalid(PROTOCOL_MAP, why));
         };
         if listener.trim().eq_ignore_ascii_case(name) {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::given::Given;
 use super::setting::Quoted;
-use super::{BrokerConfig, Notice, Overrides, notice, properties, support, table};
+use super::{AccessConfig, BrokerConfig, Notice, Overrides, notice, properties, support, table};
 
 /// Far more than any real file, and little enough that a wrong path costs nothing.
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -29,13 +29,23 @@ pub enum ConfigError {
 
 /// Reads the settings of a broker that is about to start. Each of `overrides` is `KEY=VALUE`, and wins over the file.
 pub fn load(file: Option<&Path>, overrides: &[String]) -> Result<Loaded, ConfigError> {
-    let loaded = load_for_inspection(file, overrides)?;
-    support::check(&loaded.config)?;
-    Ok(loaded)
+    load_with(file, overrides, |config| {
+        support::check(config)?;
+        config.access = AccessConfig::new(config)?;
+        Ok(())
+    })
 }
 
 /// As `load`, but accepts a file meant for Apache Kafka or for a cluster. No broker may be started from the result.
 pub fn load_for_inspection(file: Option<&Path>, overrides: &[String]) -> Result<Loaded, ConfigError> {
+    load_with(file, overrides, |_| Ok(()))
+}
+
+fn load_with(
+    file: Option<&Path>,
+    overrides: &[String],
+    complete: impl FnOnce(&mut BrokerConfig) -> Result<(), ConfigError>,
+) -> Result<Loaded, ConfigError> {
     let mut settings = Overrides::new();
     if let Some(path) = file {
         let pairs = read(path).map_err(|error| error.to_string()).and_then(|bytes| properties::parse(&bytes));
@@ -57,7 +67,8 @@ pub fn load_for_inspection(file: Option<&Path>, overrides: &[String]) -> Result<
             given.0.insert(name.clone(), value.trim().into());
         }
     }
-    let config = BrokerConfig::new(given)?;
+    let mut config = BrokerConfig::new(given)?;
+    complete(&mut config)?;
     let mut notices = notice::at_start(&settings, &config);
     notices.extend(empty_file.map(|path| Notice::warning(format!("{path:?} has no settings, so the defaults apply"))));
     Ok(Loaded { config, notices })

@@ -1,5 +1,6 @@
 //! Settings: Kafka's names and defaults, and a few of our own. `table` holds the facts; the rest applies them.
 
+mod access;
 mod alter;
 mod broker;
 mod describe;
@@ -21,6 +22,7 @@ mod tests;
 mod topic;
 mod transactions;
 
+pub use access::{AccessConfig, SaslConfig, refuse_secret_arguments};
 pub use alter::{AlterError, Alteration, Operation, Scope, alter, validate_broker, validate_topic};
 pub use broker::{BrokerConfig, CleanerConfig, GroupConfig, Listener, PreflightMode};
 pub use describe::{ConfigEntry, describe_broker, describe_cluster_defaults, describe_topic};

@@ -41,6 +41,7 @@ pub(super) fn at_start(settings: &Overrides, config: &BrokerConfig) -> Vec<Notic
                 continue;
             }
             (Some(setting), _) => setting.meaning.to_owned(),
+            (None, _) if config.access.used.contains(name) => continue,
             (None, Some(group)) => group.meaning(),
             (None, None) => {
                 notices.push(Notice::warning(format!("ignoring {}", table::unknown_broker_setting(name))));

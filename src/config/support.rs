@@ -3,10 +3,11 @@
 use std::fmt::Display;
 use std::net::IpAddr;
 
-use super::listeners::{host_name, protocol};
+use super::listeners::host_name;
 use super::quorum::{BOOTSTRAP_SERVERS, VOTERS};
 use super::setting::Quoted;
 use super::{BrokerConfig, ConfigError};
+use crate::security::Protocol;
 
 const PLAINTEXT_ONLY: &str = "this version of Corelane has no TLS or SASL, and will not serve in the clear instead";
 
@@ -102,8 +103,8 @@ fn is_own_controller(config: &BrokerConfig, host: &str, port: u16) -> bool {
 fn check_security(config: &BrokerConfig) -> Result<(), ConfigError> {
     let given = &config.given;
     for listener in config.listeners.iter().chain(&config.controller_listener) {
-        let protocol = protocol(given, &listener.name)?;
-        if protocol != "PLAINTEXT" {
+        let protocol = listener.protocol;
+        if protocol != Protocol::Plaintext {
             let why = format_args!("{} uses {protocol}, but {PLAINTEXT_ONLY}", listener.name);
             return Err(unsupported(config, "listeners", why));
         }

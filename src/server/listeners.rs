@@ -13,6 +13,7 @@ use crate::broker::{Node, Shard};
 use crate::config::{BrokerConfig, Listener};
 use crate::net::{self, ConnectionLimits, ConnectionSlot, FrameMemory};
 use crate::runtime::{self, SocketOptions};
+use crate::security::Principal;
 
 thread_local! {
     static FRAME_MEMORY: OnceCell<FrameMemory> = const { OnceCell::new() };
@@ -57,7 +58,7 @@ async fn serve_connection(
     let config = &shard.node.config;
     let limits = ConnectionLimits { max_frame: config.socket_request_max_bytes, max_idle: config.connections_max_idle };
     let memory = FRAME_MEMORY.with(|memory| memory.get_or_init(|| FrameMemory::new(request_bytes)).clone());
-    net::serve(stream, peer, Dispatcher::new(shard, listener, peer), memory, limits).await;
+    net::serve(stream, peer, Dispatcher::new(shard, listener, peer, Principal::anonymous()), memory, limits).await;
 }
 
 pub fn open(config: &BrokerConfig, Listener { name, host, port, .. }: &Listener) -> anyhow::Result<TcpListener> {

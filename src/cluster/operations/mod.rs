@@ -1,5 +1,6 @@
 //! The controller's decisions, without I/O: an operation and an image in, records and a reply out.
 
+mod access;
 mod brokers;
 mod configs;
 mod elections;
@@ -16,6 +17,7 @@ use std::ops::Range;
 
 use uuid::Uuid;
 
+pub use self::access::UserChange;
 pub use self::brokers::Registration;
 pub use self::configs::{ConfigChange, ConfigEdit, ConfigResource};
 pub use self::elections::{Elected, Election};

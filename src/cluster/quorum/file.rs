@@ -3,6 +3,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise, posix_fallocate};
@@ -105,7 +106,8 @@ impl Generation {
         let salt = Salt::random();
         let end = BLOCK + frame_size(snapshot.len());
         let allocated = end + RESERVE + GROWTH;
-        let file = File::create(path)?;
+        // It holds the users' credentials.
+        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
         file.allocate(allocated)?;
         file.write(0, &[salt.header(), salt.frame(BLOCK, snapshot)].concat())?;
         file.sync_all()?;

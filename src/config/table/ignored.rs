@@ -63,18 +63,23 @@ pub(in crate::config) static IGNORED: &[Ignored] = &[
     },
     Ignored {
         status: Status::MissingFeature,
-        why: "this version has no TLS, SASL or ACLs",
+        why: "no listener reads it; write listener.name.LISTENER.MECHANISM.sasl.jaas.config, in lower case",
         prefixes: &["listener.name."],
-        names: "allow.everyone.if.no.acl.found authorizer.class.name connection.failed.authentication.delay.ms \
-            connections.max.reauth.ms delegation.token.expiry.check.interval.ms delegation.token.expiry.time.ms \
+        names: "sasl.jaas.config",
+    },
+    Ignored {
+        status: Status::MissingFeature,
+        why: "there is no Kerberos, no OAuth, no delegation token and no security plug-in",
+        prefixes: &[],
+        names: "delegation.token.expiry.check.interval.ms delegation.token.expiry.time.ms \
             delegation.token.max.lifetime.ms delegation.token.secret.key early.start.listeners \
-            principal.builder.class sasl.client.callback.handler.class sasl.enabled.mechanisms sasl.jaas.config \
-            sasl.kerberos.kinit.cmd sasl.kerberos.min.time.before.relogin sasl.kerberos.principal.to.local.rules \
-            sasl.kerberos.service.name sasl.kerberos.ticket.renew.jitter sasl.kerberos.ticket.renew.window.factor \
-            sasl.login.callback.handler.class sasl.login.class sasl.login.connect.timeout.ms \
-            sasl.login.read.timeout.ms sasl.login.refresh.buffer.seconds sasl.login.refresh.min.period.seconds \
-            sasl.login.refresh.window.factor sasl.login.refresh.window.jitter sasl.login.retry.backoff.max.ms \
-            sasl.login.retry.backoff.ms sasl.mechanism.controller.protocol sasl.mechanism.inter.broker.protocol \
+            principal.builder.class sasl.client.callback.handler.class sasl.kerberos.kinit.cmd \
+            sasl.kerberos.min.time.before.relogin sasl.kerberos.principal.to.local.rules \
+            sasl.kerberos.service.name sasl.kerberos.ticket.renew.jitter \
+            sasl.kerberos.ticket.renew.window.factor sasl.login.callback.handler.class sasl.login.class \
+            sasl.login.connect.timeout.ms sasl.login.read.timeout.ms sasl.login.refresh.buffer.seconds \
+            sasl.login.refresh.min.period.seconds sasl.login.refresh.window.factor \
+            sasl.login.refresh.window.jitter sasl.login.retry.backoff.max.ms sasl.login.retry.backoff.ms \
             sasl.oauthbearer.allow.unverified.audience sasl.oauthbearer.allow.unverified.issuer \
             sasl.oauthbearer.assertion.algorithm sasl.oauthbearer.assertion.claim.aud \
             sasl.oauthbearer.assertion.claim.exp.seconds sasl.oauthbearer.assertion.claim.iss \
@@ -87,14 +92,20 @@ pub(in crate::config) static IGNORED: &[Ignored] = &[
             sasl.oauthbearer.jwks.endpoint.refresh.ms sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms \
             sasl.oauthbearer.jwks.endpoint.retry.backoff.ms sasl.oauthbearer.jwks.endpoint.url \
             sasl.oauthbearer.jwt.retriever.class sasl.oauthbearer.jwt.validator.class sasl.oauthbearer.scope \
-            sasl.oauthbearer.scope.claim.name sasl.oauthbearer.sub.claim.name sasl.oauthbearer.token.endpoint.url \
-            sasl.server.callback.handler.class sasl.server.max.receive.size security.inter.broker.protocol \
-            security.providers ssl.allow.dn.changes ssl.allow.san.changes ssl.cipher.suites ssl.client.auth \
-            ssl.enabled.protocols ssl.endpoint.identification.algorithm ssl.engine.factory.class ssl.key.password \
-            ssl.keymanager.algorithm ssl.keystore.certificate.chain ssl.keystore.key ssl.keystore.location \
-            ssl.keystore.password ssl.keystore.type ssl.principal.mapping.rules ssl.protocol ssl.provider \
-            ssl.secure.random.implementation ssl.trustmanager.algorithm ssl.truststore.certificates \
-            ssl.truststore.location ssl.truststore.password ssl.truststore.type super.users",
+            sasl.oauthbearer.scope.claim.name sasl.oauthbearer.sub.claim.name \
+            sasl.oauthbearer.token.endpoint.url sasl.server.callback.handler.class security.providers",
+    },
+    Ignored {
+        status: Status::MissingFeature,
+        why: "this version has no TLS",
+        prefixes: &[],
+        names: "sasl.mechanism.controller.protocol sasl.mechanism.inter.broker.protocol \
+            security.inter.broker.protocol ssl.allow.dn.changes ssl.allow.san.changes ssl.cipher.suites \
+            ssl.client.auth ssl.enabled.protocols ssl.endpoint.identification.algorithm ssl.engine.factory.class \
+            ssl.key.password ssl.keymanager.algorithm ssl.keystore.certificate.chain ssl.keystore.key \
+            ssl.keystore.location ssl.keystore.password ssl.keystore.type ssl.principal.mapping.rules \
+            ssl.protocol ssl.provider ssl.secure.random.implementation ssl.trustmanager.algorithm \
+            ssl.truststore.certificates ssl.truststore.location ssl.truststore.password ssl.truststore.type",
     },
     Ignored {
         status: Status::MissingFeature,

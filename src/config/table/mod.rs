@@ -1,5 +1,6 @@
 //! The table of settings. Parsing, validation, DescribeConfigs and `docs/settings.md` all come from it.
 
+mod access;
 mod broker;
 mod ignored;
 mod topic;

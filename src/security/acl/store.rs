@@ -140,7 +140,11 @@ impl Acls {
     }
 }
 
-fn spell_out((resource_type, pattern): (ResourceType, Pattern), name: &str, rules: &Rules) -> impl Iterator<Item = Acl> {
+fn spell_out(
+    (resource_type, pattern): (ResourceType, Pattern),
+    name: &str,
+    rules: &Rules,
+) -> impl Iterator<Item = Acl> {
     rules.iter().flat_map(move |(principal, rules)| {
         rules.iter().map(move |rule| Acl {
             resource_type,

@@ -50,7 +50,10 @@ fn a_host_matches_in_any_spelling() {
     let from = |host: &str| Acl { host: host.into(), principal: "User:*".into(), ..acl(Allow, Describe, Literal, "*") };
     let acls = stored(&[from("0:0:0:0:0:0:0:1"), from("10.0.0.1")]);
     let rights = |host| authorizer().rights(&acls, &caller("bob", host), Resource::topic("t"));
-    assert_eq!(["::1", "::ffff:10.0.0.1", "10.0.0.2"].map(rights), [granted(&[Describe]), granted(&[Describe]), granted(&[])]);
+    assert_eq!(
+        ["::1", "::ffff:10.0.0.1", "10.0.0.2"].map(rights),
+        [granted(&[Describe]), granted(&[Describe]), granted(&[])]
+    );
     assert!(from("example.com").check().is_err());
 }
 
@@ -70,7 +73,8 @@ fn the_index_agrees_with_a_scan_of_every_acl() {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut name = || (0..random.usize(1..5)).map(|_| ['a', 'é', 'è', '*'][random.usize(..4)]).collect::<String>();
         let operations = [Operation::Create, Operation::ClusterAction, Describe];
-        let mut list: Vec<_> = (0..150).map(|n| acl(Allow, operations[n % 3], Pattern::VALUES[n % 2], &name())).collect();
+        let mut list: Vec<_> =
+            (0..150).map(|n| acl(Allow, operations[n % 3], Pattern::VALUES[n % 2], &name())).collect();
         let mut acls = stored(&list);
         for gone in list.split_off(seed as usize) {
             acls.remove(&gone);

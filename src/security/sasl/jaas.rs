@@ -36,7 +36,9 @@ impl Entry {
         for number in 1.. {
             match (tokens.next(), tokens.next(), tokens.next()) {
                 (Some(Token::Semicolon), None, _) => break,
-                (Some(Token::Semicolon), ..) => return Err("only one login module is allowed, so ; must be last".into()),
+                (Some(Token::Semicolon), ..) => {
+                    return Err("only one login module is allowed, so ; must be last".into());
+                }
                 (None, ..) => return Err("it must end with ; and each line before the last with \\".into()),
                 (
                     Some(Token::Word(name) | Token::Quoted(name)),
@@ -64,9 +66,17 @@ impl Entry {
         self.options.iter().filter_map(|(name, password)| Some((name.strip_prefix(USER_PREFIX)?, password)))
     }
 
-    /// Whether there are options besides the users and the login.
-    pub fn has_other_options(&self) -> bool {
-        self.options.keys().any(|name| !name.starts_with(USER_PREFIX) && name != "username" && name != "password")
+    pub fn check_for_broker(&self) -> Result<(), String> {
+        self.check_module()?;
+        let texts = || self.options.values().map(Secret::expose);
+        if self.users().any(|(name, password)| name.is_empty() || password.expose().is_empty()) {
+            Err("a user's name or password is empty".into())
+        } else if texts().any(|text| text.starts_with(b"${") && text.ends_with(b"}")) {
+            // Or the name of the variable would be the password.
+            Err("variables and config providers are not expanded; write the password itself".into())
+        } else {
+            Ok(())
+        }
     }
 
     /// The options `username` and `password`.

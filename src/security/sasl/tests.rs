@@ -17,7 +17,8 @@ fn login(mechanism: Mechanism, user: &str, password: &str) -> Login {
 }
 
 fn log_in(realm: &Realm, stored: &Users, login: &Login) -> Result<Principal, Failure> {
-    let (mut server, (mut client, mut token)) = (Server::new(realm, login.mechanism.name()).unwrap(), Client::start(login));
+    let (mut server, (mut client, mut token)) =
+        (Server::new(realm, login.mechanism.name()).unwrap(), Client::start(login));
     loop {
         match server.step(realm, stored, &token)? {
             Step::Challenge(challenge) => token = client.step(&challenge).unwrap().unwrap(),
@@ -95,7 +96,8 @@ fn bad_first_messages_are_refused() {
 
 #[test]
 fn jaas_options_are_read_in_every_spelling() {
-    let text = r#"a.B /* c */ Required user_a = "x;\"y" 'user_b@c'='//\101\\' user_d=1e-3 username=u password="p" ; // e"#;
+    let text =
+        r#"a.B /* c */ Required user_a = "x;\"y" 'user_b@c'='//\101\\' user_d=1e-3 username=u password="p" ; // e"#;
     let entry = Entry::parse(text).unwrap();
     let users: Vec<_> = entry.users().map(|(name, password)| (name, password.expose())).collect();
     assert_eq!(users, [("a", &b"x;\"y"[..]), ("b@c", b"//A\\"), ("d", b"1e-3")]);
