@@ -40,6 +40,7 @@ pub fn run(config: BrokerConfig, open_files: u64, events: Events, on_ready: impl
     // What can fail without the data comes first, so that a refused start leaves nothing behind.
     let listeners = listeners::Listeners::bind(&config)?;
     let quorum_listener = config.controller_listener.as_ref().map(|it| listeners::open(&config, it)).transpose()?;
+    let quorum_listener = quorum_listener.map(|socket| (socket, resources.max_quorum_connections));
     let admin = Admin::start(config.admin_listener.as_deref(), resources.max_http_connections)?;
     let broker = config.quorum.is_broker.then(|| Broker::start(&config, resources, listeners)).transpose()?;
     let mut paths = config.log_dirs.clone();

@@ -13,6 +13,8 @@ const FIXED_FILES: u64 = 24;
 const FILES_PER_SHARD: u64 = 32;
 /// For a cleaner's rings, eventfds and the segments that it has open.
 const FILES_PER_CLEANER: u64 = 12;
+/// For the runtime of the thread that talks to controllers.
+const QUORUM_FILES: usize = 4;
 /// With no more cores than this, the data shards cannot spare one.
 const SHARED_CORES: usize = 4;
 
@@ -29,6 +31,8 @@ pub struct Resources {
     pub spliced_files: usize,
     pub max_connections: usize,
     pub max_http_connections: usize,
+    /// To the controller listener.
+    pub max_quorum_connections: usize,
 }
 
 impl Resources {
@@ -45,6 +49,10 @@ impl Resources {
         let storage_files = shards as usize * (segment_files * directories as usize + 3 * spliced_files);
         let key_files = (files / 16 / shards).min(1024) as usize;
         let max_http_connections = (files / 16).clamp(2, 256) as usize;
+        let max_quorum_connections =
+            config.controller_listener.as_ref().map_or(0, |_| (files / 16).clamp(4, 1024) as usize);
+        let quorum_files = QUORUM_FILES + config.quorum.controllers.len() + max_quorum_connections;
+        let other_files = storage_files + shards as usize * key_files + max_http_connections + quorum_files;
         Self {
             shard_cpus,
             cleaner_cpus,
@@ -53,8 +61,9 @@ impl Resources {
             request_bytes: (memory * 5 / 32) as usize,
             response_bytes: (memory * 5 / 32) as usize,
             spliced_files,
-            max_connections: files as usize - storage_files - shards as usize * key_files - max_http_connections,
+            max_connections: (files as usize).saturating_sub(other_files).max(4),
             max_http_connections,
+            max_quorum_connections,
         }
     }
 }

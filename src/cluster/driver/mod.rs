@@ -57,11 +57,12 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
-    /// `cluster_id` is the one in the data directories. `report` is told each new status once the image that goes
-    /// with it has been applied, and at last, perhaps, why the member has ended.
+    /// `listener` comes with its limit of connections, and `cluster_id` is the one in the data directories. `report` is
+    /// told each new status once the image that goes with it has been applied, and at last, perhaps, why the member
+    /// has ended.
     pub fn start(
         config: Arc<BrokerConfig>,
-        listener: Option<TcpListener>,
+        listener: Option<(TcpListener, usize)>,
         cluster_id: Option<&str>,
         report: impl Fn(Result<Status, Fatal>) + Send + 'static,
     ) -> anyhow::Result<Self> {

@@ -18,7 +18,6 @@ use super::link::{self, LinkError, Outgoing};
 use crate::cluster::message::Peer;
 use crate::config::{BrokerConfig, ControllerAddress};
 
-const MAX_CALLERS: usize = 512;
 /// Shorter than TCP's first retry, which a new attempt then need not wait for.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(700);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -40,7 +39,7 @@ struct Links {
 impl Network {
     pub fn start(
         config: &BrokerConfig,
-        listener: Option<TcpListener>,
+        listener: Option<(TcpListener, usize)>,
         commands: SyncSender<Command>,
     ) -> io::Result<Self> {
         let network = Self::default();
@@ -49,6 +48,7 @@ impl Network {
             return Ok(network);
         }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let (listener, max_callers) = listener.map_or((None, 0), |(socket, limit)| (Some(socket), limit));
         let listener = runtime.block_on(async { listener.map(tokio::net::TcpListener::from_std).transpose() })?;
         let queues: Vec<_> = (0..addresses.len()).map(|index| network.open(Peer::Configured(index))).collect();
         let (callers, frame_bytes, complained) = Default::default();
@@ -59,7 +59,7 @@ impl Network {
                 tasks.spawn_local(links.clone().keep_calling(Peer::Configured(index), address, queue));
             }
             if let Some(listener) = listener {
-                tasks.spawn_local(links.accept(listener));
+                tasks.spawn_local(links.accept(listener, max_callers));
             }
             runtime.block_on(tasks);
         };
@@ -102,14 +102,14 @@ impl Links {
         }
     }
 
-    async fn accept(self: Rc<Self>, listener: tokio::net::TcpListener) {
+    async fn accept(self: Rc<Self>, listener: tokio::net::TcpListener, max_callers: usize) {
         for number in 0.. {
             match listener.accept().await {
-                Ok((stream, address)) if self.callers.get() < MAX_CALLERS => {
+                Ok((stream, address)) if self.callers.get() < max_callers => {
                     self.callers.update(|callers| callers + 1);
                     spawn_local(self.clone().answer(Peer::Caller(number), stream, address));
                 }
-                Ok(_) => self.complain(None, format!("the controller listener takes only {MAX_CALLERS} connections")),
+                Ok(_) => self.complain(None, format!("the controller listener takes only {max_callers} connections")),
                 Err(error) => {
                     self.complain(None, format!("the controller listener cannot accept: {error}"));
                     sleep(RETRY_PAUSE).await;

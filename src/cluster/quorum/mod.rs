@@ -112,11 +112,21 @@ impl Quorum {
 
     pub fn tick(&mut self, random: &mut fastrand::Rng) {
         if self.node.raft.election_elapsed == 0 {
-            self.candidacy_ticks = random.u32(CANDIDACY_TICKS.start as u32..CANDIDACY_TICKS.end as u32) as usize;
+            self.candidacy_ticks = self.draw_candidacy(random);
         }
         // Raft's own draw is not seeded.
         self.node.raft.set_randomized_election_timeout(self.candidacy_ticks);
         self.node.tick();
+    }
+
+    /// The followers of a leader take turns, since a split vote would double the time without one. Later rounds, and
+    /// the first of all, are left to chance.
+    fn draw_candidacy(&self, random: &mut fastrand::Rng) -> usize {
+        let turn = self.leader().and_then(|leader| {
+            self.voters().into_iter().filter(|&voter| voter != leader).position(|voter| voter == self.raft_id())
+        });
+        let turn = turn.and_then(|turn| CANDIDACY_TICKS.step_by(2).nth(turn));
+        turn.unwrap_or_else(|| CANDIDACY_TICKS.start + random.u8(..CANDIDACY_TICKS.len() as u8) as usize)
     }
 
     /// For a lone voter, which has nobody to wait for.

@@ -128,7 +128,9 @@ impl Agent {
             // What it said of its logs when it registered is no longer true, so only a new start may say it again.
             Phase::Registered if registered.is_none() => cx.fail(Fatal::Unregistered(id)),
             Phase::Registered if registered != Some(self.incarnation) => cx.fail(Fatal::Replaced(id)),
-            Phase::AwaitingFence if !is_live || (is_cut_off && !cx.config.quorum.is_lone()) => {
+            Phase::AwaitingFence if !is_live => self.phase = Phase::Stopped,
+            Phase::AwaitingFence if is_cut_off && !cx.config.quorum.is_lone() => {
+                tracing::warn!("no controller is active, so this broker stops without handing its partitions over");
                 self.phase = Phase::Stopped;
             }
             _ => {}

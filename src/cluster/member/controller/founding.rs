@@ -22,15 +22,21 @@ impl Controller {
         if self.quorum.founding().is_none() {
             self.found(cx, vec![own])?;
         }
-        if self.quorum.voters() != [own] {
-            return Err(Fatal::NotLone(self.quorum.voters().into_iter().map(RaftId::node).collect()));
-        }
+        self.check_is_only_voter()?;
         Ok(self.quorum.campaign()?)
+    }
+
+    fn check_is_only_voter(&self) -> Result<(), Fatal> {
+        match self.quorum.voters() {
+            voters if voters == [self.quorum.raft_id()] => Ok(()),
+            voters => Err(Fatal::NotLone(voters.into_iter().map(RaftId::node).collect())),
+        }
     }
 
     pub(super) fn seek_founding(&mut self, cx: &mut Context) -> Result<(), Fatal> {
         if cx.config.quorum.is_lone() {
-            return Ok(());
+            // Its own election may have committed the entry that adds a voter.
+            return self.check_is_only_voter();
         }
         self.check_own_address()?;
         if self.quorum.is_established() {
