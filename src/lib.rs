@@ -21,6 +21,8 @@ mod runtime;
 #[doc(hidden)]
 pub mod security;
 mod server;
+#[cfg(test)]
+mod simulation;
 mod storage;
 mod txn;
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use uuid::Uuid;
 
 use super::log::Log;
-use crate::cluster::simulated::{LogError, LogStorage, RaftId, StoredFrame, StoredLog, Urgency, blank_frame};
+use crate::cluster::{LogError, LogStorage, StoredFrame, StoredLog, Urgency, blank_frame};
 
 /// So few that nodes which were away are often sent a snapshot.
 const FRAMES_TO_COMPACT: usize = 12;
@@ -27,7 +27,7 @@ struct Frames(Arc<Mutex<Vec<Vec<u8>>>>);
 
 impl Disk {
     pub fn blank(node: i32, random: &mut fastrand::Rng) -> Self {
-        let frames = Frames(Arc::new(Mutex::new(vec![blank_frame(RaftId::new(node, random))])));
+        let frames = Frames(Arc::new(Mutex::new(vec![blank_frame(node, random)])));
         let (logs, damage) = Default::default();
         Self { id: random.u64(..), cluster: None, stopped_cleanly: false, logs, damage, frames }
     }

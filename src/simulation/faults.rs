@@ -6,7 +6,7 @@ use super::disk::Disk;
 use super::history::Check;
 use super::plan::{PARTITIONS, TOPIC};
 use super::world::World;
-use crate::cluster::simulated::Change;
+use crate::cluster::Change;
 use crate::cluster::{Election, Reassignment};
 use crate::partition::replica::LogView;
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::history::History;
 use super::log::Batch;
 use super::plan::Plan;
-use crate::cluster::simulated::{Message, Peer};
+use crate::cluster::{Message, Peer};
 use crate::partition::Incarnation;
 use crate::partition::replica::{FromFollower, FromLeader};
 
@@ -39,13 +39,15 @@ pub struct Surroundings {
     queue: BTreeMap<(Duration, u64), (Address, Event)>,
     /// When the last message between two nodes arrives.
     arrivals: BTreeMap<(i32, i32), Duration>,
+    /// When each follower will next notice a broken link, by partition.
+    reconnects: BTreeMap<(i32, i32), Duration>,
     numbers: u64,
 }
 
 impl Surroundings {
     pub fn new(plan: Plan) -> Self {
-        let (now, history, cuts, queue, arrivals, numbers) = Default::default();
-        Self { plan, now, history, is_faulty: true, is_producing: true, cuts, queue, arrivals, numbers }
+        let (now, history, cuts, queue, arrivals, reconnects, numbers) = Default::default();
+        Self { plan, now, history, is_faulty: true, is_producing: true, cuts, queue, arrivals, reconnects, numbers }
     }
 
     pub fn unique(&mut self) -> u64 {
@@ -96,6 +98,10 @@ impl Surroundings {
     /// Links between brokers are TCP connections, so the follower gets to know when one has failed.
     pub fn break_link(&mut self, follower: i32, partition: i32) {
         let delay = self.up_to(LINK_TIMEOUT);
-        self.after(delay, (follower, None), Event::Reconnect { partition });
+        let noticed = self.reconnects.entry((follower, partition)).or_default();
+        if *noticed <= self.now {
+            *noticed = self.now + delay;
+            self.after(delay, (follower, None), Event::Reconnect { partition });
+        }
     }
 }

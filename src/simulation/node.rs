@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use uuid::Uuid;
+
 use super::disk::Disk;
 use super::history::Check;
 use super::log::Log;
 use super::network::{Event, Surroundings};
 use super::partition::{Partition, Running};
 use super::plan::{LAG_TIME_MAX, PARTITIONS, TOPIC};
-use crate::cluster::simulated::{Member, Peer, Stage};
 use crate::cluster::{Broker, Image, Registration};
+use crate::cluster::{Member, Peer, Stage};
 use crate::partition::replica::{FromFollower, FromLeader, Terms};
 use crate::partition::{IsrChange, LogId};
 
@@ -91,7 +94,12 @@ impl Node {
                 let live = process.image.as_ref().and_then(|image| image.live_incarnation(broker));
                 let (FromFollower::Fetch { fetch, .. } | FromFollower::Report { fetch, .. }) = message;
                 let answer = match self.partition(partition, around) {
-                    Some(it) => it.running.replica.handle_follower(broker, live.filter(|&it| it == incarnation), message, it.log),
+                    Some(it) => it.running.replica.handle_follower(
+                        broker,
+                        live.filter(|&it| it == incarnation),
+                        message,
+                        it.log,
+                    ),
                     None => Some(FromLeader::Refused { fetch }),
                 };
                 let answer = answer.map(|message| Event::Leader { partition, message, batches: Vec::new() });
@@ -100,7 +108,9 @@ impl Node {
                 }
             }
             Event::Leader { partition, message, batches } => {
-                self.partition(partition, around).into_iter().for_each(|mut it| it.hear_leader(message.clone(), &batches));
+                self.partition(partition, around)
+                    .into_iter()
+                    .for_each(|mut it| it.hear_leader(message.clone(), &batches));
             }
             Event::Reconnect { partition } => {
                 process.replicas.get_mut(&partition).into_iter().for_each(|it| it.replica.fetch_anew());
@@ -176,7 +186,8 @@ impl Node {
     fn register(&mut self) {
         let process = self.process.as_mut().expect("only a process registers");
         let image = process.member.image();
-        self.disk.cluster = image.cluster_uuid();
+        self.disk.cluster =
+            BASE64_URL_SAFE_NO_PAD.decode(image.cluster_id()).ok().and_then(|id| Uuid::from_slice(&id).ok());
         let id = |&partition| Some(LogId { topic: image.topic(TOPIC)?.id, partition });
         let broker = Broker {
             id: self.id,

@@ -116,7 +116,10 @@ impl Partition<'_> {
         }
         let (from, below) = (std::mem::replace(checked_below, replica.high_watermark()), replica.high_watermark());
         let visible = if from < below { self.log.read(from, usize::MAX) } else { Vec::new() };
-        visible.into_iter().take_while(|it| it.base < below).try_for_each(|it| self.around.history.commit(partition, it))
+        visible
+            .into_iter()
+            .take_while(|it| it.base < below)
+            .try_for_each(|it| self.around.history.commit(partition, it))
     }
 
     fn feed(&mut self, follower: i32) {

@@ -6,7 +6,7 @@ use super::history::{Check, Summary};
 use super::network::Surroundings;
 use super::node::Node;
 use super::plan::{PARTITIONS, Plan, TOPIC};
-use crate::cluster::simulated::{Change, Request, Stage};
+use crate::cluster::{Change, Request, Stage};
 use crate::cluster::{Layout, NewTopic};
 use crate::partition::replica::LogView;
 
@@ -44,7 +44,8 @@ impl World {
         self.around.is_producing = false;
         self.until("has every replica in sync", |world| world.is_whole())?;
         for node in &self.nodes {
-            let check = |(&index, log): (&i32, &super::log::Log)| self.around.history.check_complete(index, log.state());
+            let check =
+                |(&index, log): (&i32, &super::log::Log)| self.around.history.check_complete(index, log.state());
             node.disk.logs.iter().try_for_each(check).map_err(|failure| format!("on node {}, {failure}", node.id))?;
         }
         Ok(Summary { acknowledged_amid_faults, events: self.events })

@@ -39,6 +39,8 @@ mod trim;
 pub use aborted::{Aborted, AbortedTransaction};
 pub use cleaning::Cleaning;
 pub use directory::{DataDirectories, damaged_name};
+#[cfg(test)]
+pub use epochs::Epochs;
 pub use error::{ReadError, StorageError};
 pub use journal::{Ticket, Urgency};
 pub use layout::{Layout, owner_shard};

@@ -137,7 +137,7 @@ impl Replica {
                 return Some(self.accept(delivery, first_batch, log));
             }
             FromLeader::Records { fetch, delivery } if fetch == current.number && delivery.from > current.next => {
-                self.fetch_anew();
+                self.pause(now);
             }
             _ => {}
         }
