@@ -55,7 +55,7 @@ def read(cluster, topic):
 
 
 def records_of(batches):
-    return [(record.key, record.value) for batch in batches for record in batch.records]
+    return [(record.key, record.value) for batch in batches for record in batch.records()]
 
 
 def leave_only(cluster, topic, survivor):
@@ -217,7 +217,7 @@ def test_a_harmed_replica_is_repaired_from_the_leader(make_cluster, harm):
         cluster.start().await_isr(topic)
         with cluster[2].connect() as client:
             assert client.fetch(topic).error_code == ErrorCode.corrupt_message
-        wait_until(lambda: "cut" in cluster[2].log(), "the repair")
+        wait_until(lambda: "repairing" in cluster[2].log(), "the repair")
     leave_only(cluster, topic, 2)
     assert values_of(read(cluster, topic)) == values
 
