@@ -4,7 +4,7 @@ VENV := target/venv
 TOOLS := $(VENV)/installed
 TYPED_PYTHON := $(shell find . \( -name target -o -name tests -o -name '.?*' \) -prune -o -name '*.py' -print)
 
-.PHONY: build run cluster test lint bench conformance
+.PHONY: build run cluster test lint bench conformance simulate
 
 build:
 	cargo build --release --workspace
@@ -28,6 +28,9 @@ lint: $(TOOLS)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(if $(TYPED_PYTHON),$(VENV)/bin/mypy $(TYPED_PYTHON))
+
+simulate:
+	CORELANE_SEEDS=0..100000 cargo test --release --workspace --lib simulation::no_fault -- --nocapture
 
 bench: build
 	$(PYTHON) bench/suite/run.py $(ARGS)
