@@ -11,6 +11,7 @@ mod cluster;
 mod config;
 mod coordinator;
 mod group;
+mod metrics;
 mod net;
 mod partition;
 mod protocol;

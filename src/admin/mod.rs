@@ -3,6 +3,7 @@
 mod compaction;
 mod connection;
 mod keys;
+mod metrics;
 mod ready;
 mod reply;
 mod routes;
@@ -14,9 +15,12 @@ use anyhow::Context as _;
 
 pub use compaction::CompactionReport;
 pub use keys::{OFFSET_HEADER, PARTITION_HEADER, TIMESTAMP_HEADER};
+pub use metrics::note_preflight;
 pub use reply::ErrorBody;
 
 use crate::broker::Node;
+use crate::cluster::ControlView;
+use crate::config::BrokerConfig;
 use crate::runtime::{self, SocketOptions};
 
 const BACKLOG: i32 = 1024;
@@ -35,7 +39,10 @@ pub enum Phase {
 
 /// Tells the HTTP thread how far the broker is.
 #[derive(Clone, Default)]
-pub struct Admin(Arc<Mutex<Phase>>);
+pub struct Admin {
+phase: Arc<Mutex<Phase>>,
+scraper: Arc<metrics::Scraper>,
+}
 
 impl Admin {
     /// Answers from now on, so that `/v1/ready` can say that the broker is starting. `None` turns HTTP off.
@@ -51,12 +58,17 @@ impl Admin {
         Ok(admin)
     }
 
+    /// Adds the cluster and the disks to `/metrics`.
+pub fn watch(&self, config: Arc<BrokerConfig>, control: ControlView) {
+self.scraper.subject.get_or_init(|| (config, control));
+}
+
     pub fn enter(&self, phase: Phase) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = phase;
+        *self.phase.lock().unwrap_or_else(PoisonError::into_inner) = phase;
     }
 
     fn phase(&self) -> Phase {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.phase.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     fn spawn(&self, listener: TcpListener, max_connections: usize) -> std::io::Result<()> {

@@ -6,9 +6,10 @@ use hyper::{Method, StatusCode};
 use percent_encoding::percent_decode_str;
 
 use super::reply::{Refusal, Reply};
-use super::{Admin, Phase, compaction, keys, ready};
+use super::{Admin, Phase, compaction, keys, metrics, ready};
 
 enum Route<'a> {
+    Metrics,
     Ready,
     Key { topic: &'a str, key: &'a str },
     Compaction { topic: &'a str },
@@ -18,6 +19,7 @@ impl<'a> Route<'a> {
     fn parse(path: &'a str) -> Option<Self> {
         // The key is all the rest, slashes too.
         match path.splitn(6, '/').collect::<Vec<_>>()[..] {
+["", "metrics"] => Some(Self::Metrics),
             ["", "v1", "ready"] => Some(Self::Ready),
             ["", "v1", "topics", topic, "keys", key] => Some(Self::Key { topic, key }),
             ["", "v1", "topics", topic, "compaction"] => Some(Self::Compaction { topic }),
@@ -27,7 +29,7 @@ impl<'a> Route<'a> {
 
     fn methods(&self) -> &'static str {
         match self {
-            Self::Ready | Self::Key { .. } => "GET, HEAD",
+            Self::Metrics | Self::Ready | Self::Key { .. } => "GET, HEAD",
             Self::Compaction { .. } => "GET, HEAD, POST",
         }
     }
@@ -35,7 +37,7 @@ impl<'a> Route<'a> {
 
 pub async fn answer(admin: &Admin, request: &Parts) -> Reply {
     let Some(route) = Route::parse(request.uri.path()) else {
-        let routes = "/v1/ready, /v1/topics/{topic}/keys/{key} and /v1/topics/{topic}/compaction";
+        let routes = "/metrics, /v1/ready, /v1/topics/{topic}/keys/{key} and /v1/topics/{topic}/compaction";
         return Refusal::new(StatusCode::NOT_FOUND, format!("no such route; there are {routes}")).into_reply();
     };
     let allowed = route.methods();
@@ -50,6 +52,7 @@ pub async fn answer(admin: &Admin, request: &Parts) -> Reply {
 
 async fn handle(admin: &Admin, route: Route<'_>, request: &Parts) -> Result<Reply, Refusal> {
     let node = match admin.phase() {
+_ if matches!(route, Route::Metrics) => return Ok(metrics::get(admin).await),
         Phase::Starting => return Err(Refusal::unavailable("the broker is starting")),
         Phase::Waiting(what) => return Err(Refusal::unavailable(format!("waiting for {what}"))),
         Phase::Controlling if matches!(route, Route::Ready) => return Ok(ready::yes()),
@@ -59,6 +62,7 @@ async fn handle(admin: &Admin, route: Route<'_>, request: &Parts) -> Result<Repl
     };
     let query = request.uri.query().unwrap_or_default();
     match route {
+Route::Metrics => Ok(metrics::get(admin).await),
         Route::Ready => ready::check(&node).await,
         Route::Key { topic, key } => keys::get(&node, &text(topic)?, decode(key)?.into(), query).await,
         // Ignoring `?partition=N` would compact more than was asked for.

@@ -129,7 +129,8 @@ impl Context {
         decode_request(&mut body, self.version).map_err(|error| malformed(R::KEY, self.version, &error))
     }
 
-    pub(super) fn encode<R: Encodable + HeaderVersion>(&self, response: &R) -> Result<Response, Close> {
+    pub(super) fn encode<R: Encodable + HeaderVersion + 'static>(&self, response: &R) -> Result<Response, Close> {
+super::errors::count(response);
         let encode = || {
             let mut frame = BytesMut::with_capacity(16 + response.compute_size(self.version)?);
             frame.put_i32(0);

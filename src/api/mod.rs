@@ -5,6 +5,7 @@ mod api_versions;
 mod coordinator;
 mod describe_producers;
 mod dispatch;
+mod errors;
 mod fetch;
 mod group;
 mod handler;

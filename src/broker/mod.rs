@@ -5,6 +5,7 @@ mod cleaning;
 mod lookup;
 mod peers;
 mod questions;
+mod report;
 mod transactions;
 
 use std::cell::{OnceCell, RefCell};
@@ -17,6 +18,7 @@ use rustc_hash::FxHashSet;
 
 pub use self::lookup::{Found, LookupError, start_key_indexes};
 pub use self::peers::Unreachable;
+pub use self::report::{ShardReport, TopicReport};
 pub use self::transactions::MarkerWrite;
 use crate::cleaner::Cleaners;
 use crate::cleaner::keys::KeyIndexes;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Shard;
 use super::cleaning::{CompactNow, LowestCommitted, StatusOfLed};
 use super::lookup::LookUp;
+use super::report::HighWatermarks;
 use super::transactions::{JoinTransaction, WriteMarkers};
 
 pub trait Ask: Into<Question> {
@@ -42,4 +43,4 @@ macro_rules! questions {
 }
 
 // Postcard numbers variants by position: add new ones at the end, and change none.
-questions![LookUp, StatusOfLed, CompactNow, LowestCommitted, JoinTransaction, WriteMarkers];
+questions![LookUp, StatusOfLed, CompactNow, LowestCommitted, JoinTransaction, WriteMarkers, HighWatermarks];

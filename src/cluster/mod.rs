@@ -15,7 +15,7 @@ mod request;
 #[cfg(test)]
 mod tests;
 
-pub use driver::{ControlPlane, Status};
+pub use driver::{ControlPlane, ControlView, Status};
 pub use error::{Fatal, Refusal};
 pub use handle::ControllerHandle;
 pub use image::{Broker, Endpoint, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic, is_internal_topic};

@@ -23,5 +23,6 @@ pub use consumer::pattern;
 pub use coordinator::Groups;
 pub use env::{Caller, Reply};
 pub use hosting::GroupService;
+pub use lag::Position;
 use refusal::check_group_id;
 pub use refusal::{Refusal, error_code};

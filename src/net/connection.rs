@@ -7,12 +7,14 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use futures::future::{Either, select};
 use futures::poll;
 
 use super::frames::FrameReader;
 use super::output::Output;
 use super::{Close, FrameMemory, Manner, Reply, Service};
+use crate::metrics::{OpenConnection, Request};
 use crate::runtime::{Event, Socket, sleep, yield_now};
 
 /// Unanswered requests weigh their partitions, each of which has a part of the response in memory, and this besides.
@@ -31,7 +33,7 @@ pub struct ConnectionLimits {
 
 struct Connection {
     socket: Socket,
-    replies: RefCell<VecDeque<Reply>>,
+    replies: RefCell<VecDeque<(Reply, Request)>>,
     reply_added: Event,
     /// The weight of the requests whose response is not yet sent.
     in_flight: Cell<usize>,
@@ -46,6 +48,7 @@ pub async fn serve(
     memory: FrameMemory,
     limits: ConnectionLimits,
 ) {
+    let _open = OpenConnection::count();
     let served = async {
         let connection = Connection::new(Socket::new(stream)?);
         match connection.run(&service, &memory, limits).await {
@@ -90,8 +93,8 @@ impl Connection {
     async fn read_requests(&self, service: &impl Service, mut frames: FrameReader<'_>) -> Close {
         let mut turn = 0;
         loop {
-            let (size, reply) =
-                match frames.next(service).await.and_then(|frame| Ok((frame.len(), service.dispatch(frame)?))) {
+            let start = |frame: Bytes| Ok((frame.len(), Request::begin(&frame), service.dispatch(frame)?));
+            let (size, request, reply) = match frames.next(service).await.and_then(start) {
                     Ok(started) => started,
                     Err(close) => {
                         // The requests before it are still owed their answers.
@@ -101,7 +104,7 @@ impl Connection {
                 };
             let allowed = if matches!(reply.manner, Manner::Pipelined { .. }) { MAX_WEIGHT } else { 1 };
             self.in_flight.set(self.in_flight.get() + weight(reply.manner));
-            self.replies.borrow_mut().push_back(reply);
+            self.replies.borrow_mut().push_back((reply, request));
             self.reply_added.notify();
             self.answered.wait_until(|| self.in_flight.get() < allowed).await;
             turn += size + TURN_BYTES_PER_REQUEST;
@@ -119,7 +122,7 @@ impl Connection {
         let mut muted = false;
         loop {
             let next = self.replies.borrow_mut().pop_front();
-            let Some(mut reply) = next else {
+            let Some((mut reply, request)) = next else {
                 if let Err(close) = self.send(&mut output, &mut ready).await {
                     return close;
                 }
@@ -142,7 +145,7 @@ impl Connection {
                 },
             };
             match response {
-                Ok(response) => output.extend(response.filter(|_| !muted)),
+                Ok(response) => output.push(request, response.filter(|_| !muted)),
                 Err(close) => return self.send(&mut output, &mut ready).await.err().unwrap_or(close),
             }
             ready += weight(reply.manner);
@@ -151,9 +154,9 @@ impl Connection {
 
     async fn send(&self, output: &mut Output, ready: &mut usize) -> Result<(), Close> {
         if *ready > 0 {
-            output.flush(&self.socket).await?;
+            let sent = output.flush(&self.socket).await?;
             self.in_flight.set(self.in_flight.get() - std::mem::take(ready));
-            self.last_answer.set(Instant::now());
+            self.last_answer.set(sent);
             self.answered.notify();
         }
         Ok(())

@@ -4,6 +4,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::metrics::{Counter, count};
 use crate::runtime::{Listener, sleep};
 
 const RETRY: Duration = Duration::from_millis(100);
@@ -37,10 +38,10 @@ pub async fn accept_loop(
     loop {
         match listener.accept().await {
             Ok((stream, peer)) if slot.taken() <= max_connections => accepted(stream, peer, slot.clone()),
-            Ok((_, peer)) => complain(format!(
+            Ok((_, peer)) => { count(Counter::RefusedConnection); complain(format!(
                 "refused a connection from {peer}: the open-file limit allows {max_connections}; raise it with \
                  `ulimit -n` or LimitNOFILE="
-            )),
+            ));}
             Err(error) => {
                 complain(format!("cannot accept a connection: {error}"));
                 sleep(RETRY).await;

@@ -3,6 +3,7 @@
 //! A frame counts until its last byte is dropped, on whichever shard that happens. So a store that holds batches
 //! back stops the reading, while a client that is slow to take its responses holds nothing.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -18,6 +19,7 @@ const FIRST_STEP: usize = 4 << 10;
 
 thread_local! {
     static RELEASED: Rc<Event> = Rc::default();
+    static OWN: OnceCell<FrameMemory> = const { OnceCell::new() };
 }
 
 struct Pool {
@@ -43,7 +45,15 @@ impl FrameMemory {
             let (overdrawn, has_waiters) = Default::default();
             Arc::new(Pool { limit, used: 0.into(), overdrawn, has_waiters, home: Mailbox::current() })
         };
-        Self { control: pool(bytes / 8), bulk: pool(bytes - bytes / 8) }
+        let memory = Self { control: pool(bytes / 8), bulk: pool(bytes - bytes / 8) };
+        OWN.with(|own| own.set(memory.clone()).ok());
+        memory
+    }
+
+    /// Bytes used, and the limit. `None` before the shard's first connection.
+    pub fn use_on_this_shard() -> Option<(usize, usize)> {
+        let Self { bulk, control } = OWN.with(|own| own.get().cloned())?;
+        Some((bulk.used.load(Ordering::Relaxed) + control.used.load(Ordering::Relaxed), bulk.limit + control.limit))
     }
 
     /// A frame that has no room yet.

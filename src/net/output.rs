@@ -2,10 +2,12 @@
 
 use std::collections::VecDeque;
 use std::io::IoSlice;
+use std::time::Instant;
 
 use bytes::{Buf, Bytes};
 
 use super::{Close, STALL};
+use crate::metrics::Request;
 use crate::runtime::{FileRegion, Reservation, Socket};
 
 const MAX_SLICES: usize = 256;
@@ -13,6 +15,15 @@ const MAX_SLICES: usize = 256;
 pub enum Part {
     Memory(Bytes),
     File(FileRegion),
+}
+
+impl Part {
+fn len(&self) -> usize {
+match self {
+Self::Memory(bytes) => bytes.len(),
+Self::File(region) => region.len,
+}
+}
 }
 
 /// A whole frame, size included.
@@ -32,17 +43,23 @@ impl From<Bytes> for Response {
 pub struct Output {
     parts: VecDeque<Part>,
     memory: Vec<Reservation>,
+    /// Those that the parts answer.
+ requests: Vec<Request>,
 }
 
 impl Output {
-    pub fn extend(&mut self, response: Option<Response>) {
+    pub fn push(&mut self, mut request: Request, response: Option<Response>) {
         if let Some(Response { parts, memory }) = response {
+request.response_bytes = parts.iter().map(Part::len).sum();
             self.parts.extend(parts);
             self.memory.extend(memory);
         }
+self.requests.push(request);
     }
 
-    pub async fn flush(&mut self, socket: &Socket) -> Result<(), Close> {
+    /// Returns when it was done.
+    pub async fn flush(&mut self, socket: &Socket) -> Result<Instant, Close> {
+let began = Instant::now();
         while let Some(first) = self.parts.front() {
             let sent = match first {
                 Part::File(region) => socket.splice(region, STALL).await,
@@ -59,7 +76,10 @@ impl Output {
         }
         self.parts.shrink_to(16);
         self.memory.clear();
-        Ok(())
+let sent = Instant::now();
+self.requests.drain(..).for_each(|request| request.end(began, sent));
+self.requests.shrink_to(16);
+        Ok(sent)
     }
 
     fn advance(&mut self, mut sent: usize) {

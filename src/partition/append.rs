@@ -27,10 +27,10 @@ pub struct Appended {
     /// -1 unless the topic stamps records with the broker's time.
     pub log_append_time: i64,
     pub log_start: i64,
-    next_offset: i64,
+    pub(super) next_offset: i64,
     leader_epoch: i32,
-    ticket: Ticket,
-    urgency: Urgency,
+    pub(super) ticket: Ticket,
+    pub(super) urgency: Urgency,
 }
 
 impl Partition {

@@ -12,6 +12,7 @@ use super::replica::{FetchNumber, Replica, Terms};
 use super::watchers::Watchers;
 use super::{Agenda, Isolation, PartitionError};
 use crate::config::TopicConfig;
+use crate::metrics::Replicating;
 use crate::runtime::{Alarm, Event, timeout};
 use crate::storage::{Log, LogId, Observer, Progress, ReadError, ReadLimits, Records, StorageError};
 
@@ -34,6 +35,7 @@ pub struct Partition {
     pub(super) assignment: RefCell<Assignment>,
     pub(super) replica: RefCell<Replica>,
     uncommitted: RefCell<VecDeque<Progress>>,
+    pub(super) replicating: RefCell<Replicating>,
     /// Of the high watermark, and of the last stable offset.
     watchers: Watchers,
     stable_watchers: Watchers,
@@ -62,6 +64,7 @@ impl Partition {
             refused_at: Cell::new(assignment.has_peers.then(Instant::now)),
             assignment: RefCell::new(assignment),
             uncommitted: RefCell::default(),
+replicating: RefCell::default(),
             watchers: Watchers::new(visible),
             stable_watchers: Watchers::new(visible),
             changed: Event::default(),
@@ -104,6 +107,7 @@ impl Partition {
     pub(super) fn reassign(&self, assignment: Assignment) {
         let role = || (self.leader_epoch(), self.is_leader(), self.replica().is_readable_follower());
         let before = role();
+self.count_changes(&assignment.terms.info);
         self.replica.borrow_mut().assign(assignment.terms.clone(), &*self.log);
         self.assignment.replace(assignment);
         if role() != before {
@@ -209,6 +213,7 @@ impl Partition {
     pub(super) fn settle(&self) {
         let high_watermark = self.high_watermark();
         self.log.settle_transactions(high_watermark);
+self.replicating.borrow_mut().committed_below(high_watermark);
         self.watchers.show(high_watermark, || self.bytes_below(high_watermark));
         // The bytes of transactions that are still open count too, so a fetch may end a little early.
         self.stable_watchers.show(self.last_stable_offset(), || self.watchers.visible().bytes);
@@ -235,6 +240,8 @@ impl Observer for Partition {
     fn progressed(&self) {
         self.replica.borrow_mut().advance(&*self.log);
         let synced = self.log.synced();
+let stored = if self.config().write_caching { self.log.written() } else { synced };
+self.replicating.borrow_mut().stored_below(stored.offset);
         if synced.offset > self.high_watermark() {
             let mut uncommitted = self.uncommitted.borrow_mut();
             uncommitted.truncate(MAX_UNCOMMITTED - 1);

@@ -6,6 +6,7 @@ mod copy;
 mod error;
 mod fetch;
 mod local;
+mod meter;
 mod offsets;
 mod placement;
 mod produce;

@@ -14,6 +14,8 @@ use crate::storage::{LogId, StorageError};
 pub struct PartitionProduce {
     pub id: LogId,
     pub batch: ValidBatch,
+    /// When its request arrived.
+    pub received: Instant,
 }
 
 type Outcomes = Vec<Result<(Rc<Partition>, Appended), PartitionError>>;
@@ -88,16 +90,22 @@ impl Partitions {
 
     fn append_all(&self, batches: Vec<PartitionProduce>, clearances: Vec<Clearance>, acks: Acks) -> Outcomes {
         let (now_ms, mut clearances) = (now_ms(), clearances.into_iter());
-        let append = |PartitionProduce { id, batch }| {
+        let append = |PartitionProduce { id, batch, .. }| {
             let guard = clearances.next().unwrap_or(Ok(None))?;
             let partition = self.get(id)?;
             let appended = partition.append_verified(&batch, guard, acks, now_ms)?;
+partition.count_batch(&batch.header, &appended, acks);
             if acks == Acks::Leader {
                 partition.log().store().expect_written(partition.log().ticket());
             }
             Ok((partition, appended))
         };
-        batches.into_iter().map(append).collect()
+let received = batches.first().map(|first| first.received);
+let outcomes: Outcomes = batches.into_iter().map(append).collect();
+if let Some((received, (partition, appended))) = received.zip(outcomes.iter().flatten().next_back()) {
+partition.time_request(received, appended, acks);
+}
+outcomes
     }
 
     /// The batches keep their request's memory reserved, which is what stops the broker reading more.

@@ -22,6 +22,14 @@ impl Budget {
         Rc::new(Self { limit, used: Cell::new(0), released: Event::default() })
     }
 
+    pub fn limit(&self) -> usize {
+ self.limit
+}
+
+pub fn used(&self) -> usize {
+self.used.get()
+}
+
     pub fn available(&self) -> usize {
         self.limit.saturating_sub(self.used.get())
     }

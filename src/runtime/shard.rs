@@ -14,6 +14,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use super::readiness::{Poller, Watched};
 use super::ring::Ring;
 use super::{Mailbox, spawn, task, timers};
+use crate::metrics::time_poll;
 
 /// The least that glommio registers. Our buffers go through our own ring and need no locked memory.
 const EXECUTOR_IO_MEMORY: usize = 64 << 10;
@@ -98,7 +99,8 @@ where
                 spawn(async move { drop(slot.replace(Some(main().await))) });
                 task::drive(move |may_sleep| {
                     let goes_on = outcome.borrow().is_none();
-                    ring.poll(goes_on && may_sleep, options.spin);
+                    let may_sleep = goes_on && may_sleep;
+ time_poll(may_sleep, || ring.poll(may_sleep, options.spin));
                     goes_on
                 })
                 .await;

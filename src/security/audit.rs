@@ -5,6 +5,8 @@ use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
+use crate::metrics::{Counter, count};
+
 const WINDOW: Duration = Duration::from_secs(10);
 const LINES_PER_WINDOW: usize = 20;
 const MAX_CHARS: usize = 256;
@@ -17,10 +19,12 @@ thread_local! {
 
 /// Logs `line`, unless this thread has just logged the same `subject`, or too many.
 pub fn denial(subject: impl Hash, line: fmt::Arguments<'_>) {
+    count(Counter::Denied);
     DENIALS.with_borrow_mut(|window| window.log(subject, line));
 }
 
 pub fn failed_login(subject: impl Hash, line: fmt::Arguments<'_>) {
+    count(Counter::FailedLogin);
     FAILED_LOGINS.with_borrow_mut(|window| window.log(subject, line));
 }
 

@@ -48,6 +48,7 @@ pub fn run(config: BrokerConfig, open_files: u64, events: Events, on_ready: impl
     let directories = DataDirectories::claim(&paths, config.node_id)?;
     let control = ControlPlane::start(config.clone(), quorum_listener, directories.cluster_id(), events.reporter())?;
 
+    admin.watch(config.clone(), control.view());
     let mut server = Server { config, admin, directories, control, events };
     if !server.events.wait(&server.admin, |stage| stage >= Stage::Current)? {
         server.abandon_start();

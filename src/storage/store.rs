@@ -6,6 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::cache::Caches;
 use super::journal::{Journal, Ticket};
@@ -113,6 +114,10 @@ impl Store {
         self.appended_bytes.get()
     }
 
+    pub fn tail_bytes(&self) -> u64 {
+self.tail_memory.get()
+}
+
     pub fn log_count(&self) -> usize {
         self.logs.borrow().len()
     }
@@ -200,6 +205,11 @@ impl Store {
             self.room_made.wait_until(|| self.has_room()).await;
         }
     }
+
+    /// Has the stages of a request that waits for this round timed.
+pub fn time_request(&self, ticket: Ticket, appended: Instant, awaits_sync: bool) {
+self.journal.time(ticket, appended, awaits_sync);
+}
 
     /// Asks that the round's write be reported before its sync.
     pub fn expect_written(&self, ticket: Ticket) {

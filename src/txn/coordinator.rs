@@ -121,6 +121,11 @@ impl Transactions {
         self.ids.iter().map(|(id, entry)| (id, &entry.stored))
     }
 
+    /// How many transactions are open, and when the oldest began.
+    pub fn open_since(&self) -> (usize, Option<i64>) {
+        (self.ongoing.len(), self.ongoing.iter().filter_map(|id| self.get(id)).map(|it| it.started_at).min())
+    }
+
     /// Writes down an entry that has changed, and starts what follows from its state.
     pub(super) fn store(&mut self, id: &str) {
         let Some(entry) = self.ids.get_mut(id) else { return };

@@ -2,6 +2,7 @@
 
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ApiKey;
 use kafka_protocol::messages::fetch_response::NodeEndpoint;
 use kafka_protocol::protocol::Encodable;
 
@@ -10,6 +11,7 @@ use super::session::TopicKey;
 use crate::api::handler::{Context, detached};
 use crate::api::leaders::Leaders;
 use crate::cluster::{Broker, Endpoint};
+use crate::metrics::count_error;
 use crate::net::{Part, Response};
 use crate::partition::{Fetched, Records};
 
@@ -40,6 +42,7 @@ pub fn encode(cx: &Context, head: &Head, mut partitions: Vec<(TopicKey, i32, Out
     let open = BytesMut::with_capacity(64 + 64 * partitions.len());
     let mut out = Writer { flexible: head.version >= 12, parts: Vec::new(), open, closed: 0 };
     let mut leaders = Leaders::default();
+count_error(ApiKey::Fetch, head.error_code);
     out.open.put_i32(head.correlation_id);
     out.no_tags();
     out.open.put_i32(0);
@@ -49,6 +52,7 @@ pub fn encode(cx: &Context, head: &Head, mut partitions: Vec<(TopicKey, i32, Out
     }
     out.length(Some(partitions.chunk_by(|one, next| one.0 == next.0).count()));
     for topic in partitions.chunk_by_mut(|one, next| one.0 == next.0) {
+super::traffic::count(cx, topic);
         out.topic(&topic[0].0);
         out.length(Some(topic.len()));
         for (key, index, outcome) in topic {

@@ -2,6 +2,7 @@
 
 mod encode;
 mod session;
+mod traffic;
 
 use std::rc::Rc;
 use std::sync::{Arc, Weak};

@@ -21,6 +21,7 @@ use super::scatter::{Scatter, partition_of};
 use crate::broker::Shard;
 use crate::cluster::{Image, Topic};
 use crate::config::TopicConfig;
+use crate::metrics::turn_began;
 use crate::net::{Close, Manner, Reply, Response};
 use crate::partition::{Acks, Appended, LogId, PartitionError, PartitionProduce, Sender};
 use crate::record::{Codec, Rejection, Rules, ValidBatch, validate};
@@ -54,6 +55,7 @@ struct Produce {
     /// How many more faulty records the response may list.
     listable: usize,
     now_ms: i64,
+    received: Instant,
     /// For the other replicas to have the batches.
     deadline: Instant,
 }
@@ -80,7 +82,8 @@ fn start(mut cx: Context, body: Bytes) -> Result<Reply, Close> {
         work: INLINE_WORK,
         listable: LISTED_RECORDS,
         now_ms: now_ms(),
-        deadline: Instant::now() + Duration::from_millis(request.timeout_ms.max(0).unsigned_abs().into()),
+        received: turn_began(),
+ deadline: turn_began() + Duration::from_millis(request.timeout_ms.max(0).unsigned_abs().into()),
     };
     shard.with_image(|image| request.topic_data.into_iter().for_each(|data| produce.check_topic(image, data, acks)));
     let acks = acks.unwrap_or(Acks::Leader);
@@ -165,7 +168,7 @@ impl Produce {
                     }
                 }
             }
-            Ok(batch) => self.valid.push(owner, slot, PartitionProduce { id, batch }),
+            Ok(batch) => self.valid.push(owner, slot, PartitionProduce { id, batch, received: self.received }),
             Err(Rejection::OverBudget) => self.refuse(slot, ResponseError::MessageTooLarge, None),
             Err(Rejection::Refused { code, message, mut records }) => {
                 records.truncate(self.listable);
@@ -209,6 +212,7 @@ impl Produce {
                 }
                 return cx.encode(&response).map(Some);
             }
+super::errors::count(&response);
             // Closing is the only way to tell a producer that wants no answer.
             let mut entries = response.responses.iter().flat_map(|topic| &topic.partition_responses);
             match entries.find_map(|entry| ResponseError::try_from_code(entry.error_code)) {

@@ -62,6 +62,11 @@ impl Claims {
         }
     }
 
+    /// Those whose pause is over count until they are tried again.
+    pub fn set_aside(&self) -> usize {
+        self.by_id.borrow().values().filter(|claim| matches!(claim, Claim::SetAside { .. })).count()
+    }
+
     pub(super) fn pardon_if_cut(&self, id: LogId, truncations_now: u32) {
         if matches!(self.get(id), Some(Claim::SetAside { truncations, .. }) if truncations != truncations_now) {
             self.by_id.borrow_mut().remove(&id);
@@ -84,7 +89,7 @@ impl Claims {
     }
 }
 
-pub(super) fn situation<'a>(partition: &Partition, config: &'a TopicConfig, lowest_committed: i64) -> Situation<'a> {
+pub fn situation<'a>(partition: &Partition, config: &'a TopicConfig, lowest_committed: i64) -> Situation<'a> {
     let alone = Situation::of(partition.log(), partition.high_watermark(), config, lowest_committed, now_ms());
     Situation { replicas_clean_below: partition.replica().all_clean_below(), ..alone }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
 
-pub(super) use self::claims::Claims;
+pub(super) use self::claims::{Claims, situation};
 pub(super) use self::cluster::{CompactNow, LowestCommitted, StatusOfLed};
 use self::job::{Place, Trigger};
 use super::{Node, Shard};

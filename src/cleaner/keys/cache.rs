@@ -24,7 +24,7 @@ impl<T: ?Sized> Slot<T> {
 
 /// Empties the slot that was filled first, but gives a second chance to one that was used since.
 pub struct Cache<T: ?Sized> {
-    room: Rc<Budget>,
+    pub room: Rc<Budget>,
     filled: RefCell<VecDeque<Weak<Slot<T>>>>,
 }
 

@@ -52,6 +52,10 @@ impl KeyIndexes {
         })
     }
 
+    pub fn budgets(&self) -> [(&'static str, &Budget); 2] {
+        [("key_entries", &self.workspace.entry_memory), ("key_filters", &self.workspace.summaries.room)]
+    }
+
     /// The newest record with `key` that was committed when this was called, or one newer still.
     ///
     /// `committed` gives the offset below which records count as such, synced or not, and `None` once the log is not

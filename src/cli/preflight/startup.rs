@@ -5,6 +5,7 @@ use std::time::Instant;
 use corelane_tuning::{Host, Status, Workload, inspect};
 
 use super::workload::{self, Load};
+use crate::admin::note_preflight;
 use crate::config::{BrokerConfig, PreflightMode};
 
 #[derive(Debug, thiserror::Error)]
@@ -29,6 +30,7 @@ pub fn at_startup(config: &BrokerConfig) -> Result<(), UnfitHost> {
     // Recovery is about to sync in the same directories, and stops on an error.
     let workload = Workload { flush_probe: false, ..workload::describe(config, &Load::default(), true) };
     let report = inspect(&Host::live(), &workload);
+    note_preflight(&report.checks);
     for finding in &report.checks {
         match finding.status {
             Status::Fail => tracing::error!("preflight: {finding}"),

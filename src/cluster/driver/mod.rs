@@ -8,6 +8,7 @@ mod publisher;
 use std::collections::HashMap;
 use std::net::TcpListener;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -49,10 +50,28 @@ pub struct Status {
     pub awaited: Option<String>,
 }
 
+/// What can be seen of the member without asking it.
+#[derive(Clone)]
+pub struct ControlView {
+    publisher: Publisher,
+    is_active: Arc<AtomicBool>,
+}
+
+impl ControlView {
+    pub fn image(&self) -> Arc<Image> {
+        self.publisher.image()
+    }
+
+    pub fn is_active_controller(&self) -> bool {
+        self.is_active.load(Ordering::Relaxed)
+    }
+}
+
 /// This process's member of the cluster, running.
 pub struct ControlPlane {
     handle: ControllerHandle,
     publisher: Publisher,
+    is_active: Arc<AtomicBool>,
     thread: JoinHandle<()>,
 }
 
@@ -75,15 +94,20 @@ impl ControlPlane {
             Network::start(&config, listener, commands.clone()).context("cannot start the quorum's thread")?;
         let publisher = Publisher::start(report).context("cannot start a thread")?;
         let handle = ControllerHandle { commands, config, incarnation: member.incarnation() };
-        let driver = Driver { member, epoch, network, publisher: publisher.clone(), calls: HashMap::new() };
+let is_active = Arc::<AtomicBool>::default();
+        let driver = Driver { is_active: is_active.clone(), member, epoch, network, publisher: publisher.clone(), calls: HashMap::new() };
         let thread = thread::Builder::new().name("controller".into());
         let thread = thread.spawn(move || driver.run(queue, replay_was_slow)).context("cannot start a thread")?;
-        Ok(Self { handle, publisher, thread })
+        Ok(Self { handle, publisher, is_active, thread })
     }
 
     pub fn handle(&self) -> ControllerHandle {
         self.handle.clone()
     }
+
+pub fn view(&self) -> ControlView {
+ControlView { publisher: self.publisher.clone(), is_active: self.is_active.clone() }
+}
 
     /// At least as new as the last status reported.
     pub fn image(&self) -> Arc<Image> {
@@ -118,6 +142,7 @@ fn random_seed() -> u64 {
 }
 
 struct Driver {
+is_active: Arc<AtomicBool>,
     member: Member,
     epoch: Instant,
     network: Network,
@@ -176,6 +201,7 @@ impl Driver {
         let answers = std::iter::from_fn(|| self.member.poll_answer());
         let answers = answers.filter_map(|(number, outcome)| Some((self.calls.remove(&number)?, outcome))).collect();
         let status = Status { stage: self.member.stage(), awaited: self.member.awaited() };
+self.is_active.store(self.member.is_active_controller(), Ordering::Relaxed);
         self.publisher.publish(self.member.image(), answers, status);
     }
 }

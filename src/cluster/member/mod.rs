@@ -171,7 +171,6 @@ impl Member {
         self.incarnation
     }
 
-    #[cfg(test)]
     pub fn is_active_controller(&self) -> bool {
         self.controller.as_ref().is_some_and(Controller::is_active)
     }

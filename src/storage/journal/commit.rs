@@ -8,6 +8,7 @@ use futures::future::{join, select, try_join_all};
 
 use super::format::RoundHeader;
 use super::{Ticket, entry};
+use crate::metrics::SyncTimer;
 use crate::runtime::{AlignedBuf, File, align_down};
 use crate::storage::log::Progress;
 use crate::storage::segment::{Claim, Segment};
@@ -32,6 +33,7 @@ pub struct WrittenRound {
     file: Option<Rc<dyn File>>,
     relied_on: Vec<LogSegment>,
     shares: Vec<Share>,
+ timer: SyncTimer,
 }
 
 impl Store {
@@ -50,6 +52,7 @@ impl Store {
         journal.started.set(ticket);
         journal.round_wanted.set(false);
         journal.waiting_bytes.set(0);
+let timer = journal.timer.take();
         self.room_made.notify();
         let mut bulk = Vec::new();
         let shares: Vec<_> = journal.enlisted.borrow_mut().drain(..).map(|log| self.share_of(log, &mut bulk)).collect();
@@ -60,14 +63,16 @@ impl Store {
             self.journal_appends(&share.log, share.segment_end);
         }
         let relied_on = journal.relied_on.take();
+let write_began = timer.now();
         let file = self.write_entries(ticket, relied_on.is_empty()).await?;
+let timer = timer.written(write_began.filter(|_| file.is_none()));
         journal.written.set(ticket);
         for Share { log, progress, .. } in &shares {
             log.written.set(*progress);
             log.report_progress();
         }
         journal.wrote.notify();
-        journal.unsynced.borrow_mut().push_back(WrittenRound { ticket, file, relied_on, shares });
+        journal.unsynced.borrow_mut().push_back(WrittenRound { ticket, file, relied_on, shares, timer });
         journal.syncer.notify();
         if self.caches.tail_bytes() > self.limits.cache_bytes {
             self.trim_caches();
@@ -194,6 +199,7 @@ impl Store {
             }
             for round in rounds {
                 journal.synced.set(round.ticket);
+round.timer.synced();
                 for Share { log, progress, .. } in round.shares {
                     log.synced.set(progress);
                     log.report_progress();

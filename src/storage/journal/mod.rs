@@ -8,6 +8,7 @@ mod format;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::Instant;
 
 pub use entry::{Body, Entry, InSegment};
 pub use files::{JournalFiles, JournalStart, journal_number, journal_path};
@@ -17,6 +18,7 @@ use self::commit::WrittenRound;
 use super::Log;
 use super::state::{Change, LogId};
 use super::store::LogSegment;
+use crate::metrics::RoundTimer;
 use crate::runtime::{AlignedBuf, Event};
 
 /// The number of a round. Rounds are written, and synced, in order.
@@ -48,6 +50,7 @@ pub struct Journal {
     relied_on: RefCell<Vec<LogSegment>>,
     /// Logs with work for the next round.
     enlisted: RefCell<Vec<Rc<Log>>>,
+    timer: RefCell<RoundTimer>,
     waiting_bytes: Cell<u64>,
     round_wanted: Cell<bool>,
     writer: Event,
@@ -113,6 +116,13 @@ impl Journal {
             self.hurry(ticket);
         }
         ticket
+    }
+
+    /// Times a request that waits for `ticket`, unless that round has begun, as it may have for a retry.
+    pub fn time(&self, ticket: Ticket, appended: Instant, awaits_sync: bool) {
+        if ticket > self.started.get() {
+            self.timer.borrow_mut().join(appended, awaits_sync);
+        }
     }
 
     /// Returns the entry's sequence number.
