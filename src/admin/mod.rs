@@ -40,8 +40,8 @@ pub enum Phase {
 /// Tells the HTTP thread how far the broker is.
 #[derive(Clone, Default)]
 pub struct Admin {
-phase: Arc<Mutex<Phase>>,
-scraper: Arc<metrics::Scraper>,
+    phase: Arc<Mutex<Phase>>,
+    scraper: Arc<metrics::Scraper>,
 }
 
 impl Admin {
@@ -59,9 +59,9 @@ impl Admin {
     }
 
     /// Adds the cluster and the disks to `/metrics`.
-pub fn watch(&self, config: Arc<BrokerConfig>, control: ControlView) {
-self.scraper.subject.get_or_init(|| (config, control));
-}
+    pub fn watch(&self, config: Arc<BrokerConfig>, control: ControlView) {
+        self.scraper.subject.get_or_init(|| (config, control));
+    }
 
     pub fn enter(&self, phase: Phase) {
         *self.phase.lock().unwrap_or_else(PoisonError::into_inner) = phase;

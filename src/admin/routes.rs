@@ -19,7 +19,7 @@ impl<'a> Route<'a> {
     fn parse(path: &'a str) -> Option<Self> {
         // The key is all the rest, slashes too.
         match path.splitn(6, '/').collect::<Vec<_>>()[..] {
-["", "metrics"] => Some(Self::Metrics),
+            ["", "metrics"] => Some(Self::Metrics),
             ["", "v1", "ready"] => Some(Self::Ready),
             ["", "v1", "topics", topic, "keys", key] => Some(Self::Key { topic, key }),
             ["", "v1", "topics", topic, "compaction"] => Some(Self::Compaction { topic }),
@@ -52,7 +52,7 @@ pub async fn answer(admin: &Admin, request: &Parts) -> Reply {
 
 async fn handle(admin: &Admin, route: Route<'_>, request: &Parts) -> Result<Reply, Refusal> {
     let node = match admin.phase() {
-_ if matches!(route, Route::Metrics) => return Ok(metrics::get(admin).await),
+        _ if matches!(route, Route::Metrics) => return Ok(metrics::get(admin).await),
         Phase::Starting => return Err(Refusal::unavailable("the broker is starting")),
         Phase::Waiting(what) => return Err(Refusal::unavailable(format!("waiting for {what}"))),
         Phase::Controlling if matches!(route, Route::Ready) => return Ok(ready::yes()),
@@ -62,7 +62,7 @@ _ if matches!(route, Route::Metrics) => return Ok(metrics::get(admin).await),
     };
     let query = request.uri.query().unwrap_or_default();
     match route {
-Route::Metrics => Ok(metrics::get(admin).await),
+        Route::Metrics => Ok(metrics::get(admin).await),
         Route::Ready => ready::check(&node).await,
         Route::Key { topic, key } => keys::get(&node, &text(topic)?, decode(key)?.into(), query).await,
         // Ignoring `?partition=N` would compact more than was asked for.

@@ -130,7 +130,7 @@ impl Context {
     }
 
     pub(super) fn encode<R: Encodable + HeaderVersion + 'static>(&self, response: &R) -> Result<Response, Close> {
-super::errors::count(response);
+        super::errors::count(response);
         let encode = || {
             let mut frame = BytesMut::with_capacity(16 + response.compute_size(self.version)?);
             frame.put_i32(0);

@@ -21,7 +21,7 @@ impl Shard {
         for topic in old.topics().filter(|topic| image.topic_by_id(topic.id).is_none()) {
             self.own_partitions(topic).for_each(|id| self.drop_partition(id));
         }
-retain_traffic(|topic| image.topic_by_id(topic).is_some());
+        retain_traffic(|topic| image.topic_by_id(topic).is_some());
         let is_changed = |topic: &&Arc<Topic>| {
             self.is_live(&old) != self.is_live(&image)
                 || old.topic_by_id(topic.id).is_none_or(|before| !Arc::ptr_eq(before, topic))

@@ -95,13 +95,13 @@ impl Connection {
         loop {
             let start = |frame: Bytes| Ok((frame.len(), Request::begin(&frame), service.dispatch(frame)?));
             let (size, request, reply) = match frames.next(service).await.and_then(start) {
-                    Ok(started) => started,
-                    Err(close) => {
-                        // The requests before it are still owed their answers.
-                        self.answered.wait_until(|| self.in_flight.get() == 0).await;
-                        return close;
-                    }
-                };
+                Ok(started) => started,
+                Err(close) => {
+                    // The requests before it are still owed their answers.
+                    self.answered.wait_until(|| self.in_flight.get() == 0).await;
+                    return close;
+                }
+            };
             let allowed = if matches!(reply.manner, Manner::Pipelined { .. }) { MAX_WEIGHT } else { 1 };
             self.in_flight.set(self.in_flight.get() + weight(reply.manner));
             self.replies.borrow_mut().push_back((reply, request));

@@ -38,10 +38,13 @@ pub async fn accept_loop(
     loop {
         match listener.accept().await {
             Ok((stream, peer)) if slot.taken() <= max_connections => accepted(stream, peer, slot.clone()),
-            Ok((_, peer)) => { count(Counter::RefusedConnection); complain(format!(
-                "refused a connection from {peer}: the open-file limit allows {max_connections}; raise it with \
+            Ok((_, peer)) => {
+                count(Counter::RefusedConnection);
+                complain(format!(
+                    "refused a connection from {peer}: the open-file limit allows {max_connections}; raise it with \
                  `ulimit -n` or LimitNOFILE="
-            ));}
+                ));
+            }
             Err(error) => {
                 complain(format!("cannot accept a connection: {error}"));
                 sleep(RETRY).await;

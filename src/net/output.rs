@@ -18,12 +18,12 @@ pub enum Part {
 }
 
 impl Part {
-fn len(&self) -> usize {
-match self {
-Self::Memory(bytes) => bytes.len(),
-Self::File(region) => region.len,
-}
-}
+    fn len(&self) -> usize {
+        match self {
+            Self::Memory(bytes) => bytes.len(),
+            Self::File(region) => region.len,
+        }
+    }
 }
 
 /// A whole frame, size included.
@@ -44,22 +44,22 @@ pub struct Output {
     parts: VecDeque<Part>,
     memory: Vec<Reservation>,
     /// Those that the parts answer.
- requests: Vec<Request>,
+    requests: Vec<Request>,
 }
 
 impl Output {
     pub fn push(&mut self, mut request: Request, response: Option<Response>) {
         if let Some(Response { parts, memory }) = response {
-request.response_bytes = parts.iter().map(Part::len).sum();
+            request.response_bytes = parts.iter().map(Part::len).sum();
             self.parts.extend(parts);
             self.memory.extend(memory);
         }
-self.requests.push(request);
+        self.requests.push(request);
     }
 
     /// Returns when it was done.
     pub async fn flush(&mut self, socket: &Socket) -> Result<Instant, Close> {
-let began = Instant::now();
+        let began = Instant::now();
         while let Some(first) = self.parts.front() {
             let sent = match first {
                 Part::File(region) => socket.splice(region, STALL).await,
@@ -76,9 +76,9 @@ let began = Instant::now();
         }
         self.parts.shrink_to(16);
         self.memory.clear();
-let sent = Instant::now();
-self.requests.drain(..).for_each(|request| request.end(began, sent));
-self.requests.shrink_to(16);
+        let sent = Instant::now();
+        self.requests.drain(..).for_each(|request| request.end(began, sent));
+        self.requests.shrink_to(16);
         Ok(sent)
     }
 

@@ -64,7 +64,7 @@ impl Partition {
             refused_at: Cell::new(assignment.has_peers.then(Instant::now)),
             assignment: RefCell::new(assignment),
             uncommitted: RefCell::default(),
-replicating: RefCell::default(),
+            replicating: RefCell::default(),
             watchers: Watchers::new(visible),
             stable_watchers: Watchers::new(visible),
             changed: Event::default(),
@@ -107,7 +107,7 @@ replicating: RefCell::default(),
     pub(super) fn reassign(&self, assignment: Assignment) {
         let role = || (self.leader_epoch(), self.is_leader(), self.replica().is_readable_follower());
         let before = role();
-self.count_changes(&assignment.terms.info);
+        self.count_changes(&assignment.terms.info);
         self.replica.borrow_mut().assign(assignment.terms.clone(), &*self.log);
         self.assignment.replace(assignment);
         if role() != before {
@@ -213,7 +213,7 @@ self.count_changes(&assignment.terms.info);
     pub(super) fn settle(&self) {
         let high_watermark = self.high_watermark();
         self.log.settle_transactions(high_watermark);
-self.replicating.borrow_mut().committed_below(high_watermark);
+        self.replicating.borrow_mut().committed_below(high_watermark);
         self.watchers.show(high_watermark, || self.bytes_below(high_watermark));
         // The bytes of transactions that are still open count too, so a fetch may end a little early.
         self.stable_watchers.show(self.last_stable_offset(), || self.watchers.visible().bytes);
@@ -240,8 +240,8 @@ impl Observer for Partition {
     fn progressed(&self) {
         self.replica.borrow_mut().advance(&*self.log);
         let synced = self.log.synced();
-let stored = if self.config().write_caching { self.log.written() } else { synced };
-self.replicating.borrow_mut().stored_below(stored.offset);
+        let stored = if self.config().write_caching { self.log.written() } else { synced };
+        self.replicating.borrow_mut().stored_below(stored.offset);
         if synced.offset > self.high_watermark() {
             let mut uncommitted = self.uncommitted.borrow_mut();
             uncommitted.truncate(MAX_UNCOMMITTED - 1);

@@ -94,18 +94,18 @@ impl Partitions {
             let guard = clearances.next().unwrap_or(Ok(None))?;
             let partition = self.get(id)?;
             let appended = partition.append_verified(&batch, guard, acks, now_ms)?;
-partition.count_batch(&batch.header, &appended, acks);
+            partition.count_batch(&batch.header, &appended, acks);
             if acks == Acks::Leader {
                 partition.log().store().expect_written(partition.log().ticket());
             }
             Ok((partition, appended))
         };
-let received = batches.first().map(|first| first.received);
-let outcomes: Outcomes = batches.into_iter().map(append).collect();
-if let Some((received, (partition, appended))) = received.zip(outcomes.iter().flatten().next_back()) {
-partition.time_request(received, appended, acks);
-}
-outcomes
+        let received = batches.first().map(|first| first.received);
+        let outcomes: Outcomes = batches.into_iter().map(append).collect();
+        if let Some((received, (partition, appended))) = received.zip(outcomes.iter().flatten().next_back()) {
+            partition.time_request(received, appended, acks);
+        }
+        outcomes
     }
 
     /// The batches keep their request's memory reserved, which is what stops the broker reading more.

@@ -83,7 +83,7 @@ impl Partitions {
     }
 
     /// A guard, if the coordinator has to be asked about the batch.
-    fn clearance(&self, PartitionProduce { id, batch }: &PartitionProduce) -> Clearance {
+    fn clearance(&self, PartitionProduce { id, batch, .. }: &PartitionProduce) -> Clearance {
         let (header, partition) = (&batch.header, self.get(*id)?);
         if !header.is_transactional() {
             return Ok(None);

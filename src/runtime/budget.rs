@@ -23,12 +23,12 @@ impl Budget {
     }
 
     pub fn limit(&self) -> usize {
- self.limit
-}
+        self.limit
+    }
 
-pub fn used(&self) -> usize {
-self.used.get()
-}
+    pub fn used(&self) -> usize {
+        self.used.get()
+    }
 
     pub fn available(&self) -> usize {
         self.limit.saturating_sub(self.used.get())

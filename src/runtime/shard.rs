@@ -100,7 +100,7 @@ where
                 task::drive(move |may_sleep| {
                     let goes_on = outcome.borrow().is_none();
                     let may_sleep = goes_on && may_sleep;
- time_poll(may_sleep, || ring.poll(may_sleep, options.spin));
+                    time_poll(may_sleep, || ring.poll(may_sleep, options.spin));
                     goes_on
                 })
                 .await;

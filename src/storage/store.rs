@@ -115,8 +115,8 @@ impl Store {
     }
 
     pub fn tail_bytes(&self) -> u64 {
-self.tail_memory.get()
-}
+        self.tail_memory.get()
+    }
 
     pub fn log_count(&self) -> usize {
         self.logs.borrow().len()
@@ -207,9 +207,9 @@ self.tail_memory.get()
     }
 
     /// Has the stages of a request that waits for this round timed.
-pub fn time_request(&self, ticket: Ticket, appended: Instant, awaits_sync: bool) {
-self.journal.time(ticket, appended, awaits_sync);
-}
+    pub fn time_request(&self, ticket: Ticket, appended: Instant, awaits_sync: bool) {
+        self.journal.time(ticket, appended, awaits_sync);
+    }
 
     /// Asks that the round's write be reported before its sync.
     pub fn expect_written(&self, ticket: Ticket) {

@@ -17,8 +17,8 @@ use futures::future::{join, join_all};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
 
-pub use self::host::note_preflight;
 use self::host::HostReport;
+pub use self::host::note_preflight;
 use self::source::Source;
 use super::reply::{self, Reply};
 use super::{Admin, Phase};

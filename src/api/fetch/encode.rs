@@ -42,7 +42,7 @@ pub fn encode(cx: &Context, head: &Head, mut partitions: Vec<(TopicKey, i32, Out
     let open = BytesMut::with_capacity(64 + 64 * partitions.len());
     let mut out = Writer { flexible: head.version >= 12, parts: Vec::new(), open, closed: 0 };
     let mut leaders = Leaders::default();
-count_error(ApiKey::Fetch, head.error_code);
+    count_error(ApiKey::Fetch, head.error_code);
     out.open.put_i32(head.correlation_id);
     out.no_tags();
     out.open.put_i32(0);
@@ -52,7 +52,7 @@ count_error(ApiKey::Fetch, head.error_code);
     }
     out.length(Some(partitions.chunk_by(|one, next| one.0 == next.0).count()));
     for topic in partitions.chunk_by_mut(|one, next| one.0 == next.0) {
-super::traffic::count(cx, topic);
+        super::traffic::count(cx, topic);
         out.topic(&topic[0].0);
         out.length(Some(topic.len()));
         for (key, index, outcome) in topic {

@@ -83,7 +83,7 @@ fn start(mut cx: Context, body: Bytes) -> Result<Reply, Close> {
         listable: LISTED_RECORDS,
         now_ms: now_ms(),
         received: turn_began(),
- deadline: turn_began() + Duration::from_millis(request.timeout_ms.max(0).unsigned_abs().into()),
+        deadline: turn_began() + Duration::from_millis(request.timeout_ms.max(0).unsigned_abs().into()),
     };
     shard.with_image(|image| request.topic_data.into_iter().for_each(|data| produce.check_topic(image, data, acks)));
     let acks = acks.unwrap_or(Acks::Leader);
@@ -157,7 +157,7 @@ impl Produce {
         match checked {
             Ok(batch) if batch.header.is_transactional() => {
                 match self.transaction.as_mut().map(|it| it.takes(&batch.header)) {
-                    Some(true) => self.valid.push(owner, slot, PartitionProduce { id, batch }),
+                    Some(true) => self.valid.push(owner, slot, PartitionProduce { id, batch, received: self.received }),
                     Some(false) => {
                         let message = "the request's transactional batches differ in their producer id or epoch".into();
                         self.refuse(slot, ResponseError::InvalidProducerIdMapping, Some(message));
@@ -212,7 +212,7 @@ impl Produce {
                 }
                 return cx.encode(&response).map(Some);
             }
-super::errors::count(&response);
+            super::errors::count(&response);
             // Closing is the only way to tell a producer that wants no answer.
             let mut entries = response.responses.iter().flat_map(|topic| &topic.partition_responses);
             match entries.find_map(|entry| ResponseError::try_from_code(entry.error_code)) {

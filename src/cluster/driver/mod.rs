@@ -94,8 +94,15 @@ impl ControlPlane {
             Network::start(&config, listener, commands.clone()).context("cannot start the quorum's thread")?;
         let publisher = Publisher::start(report).context("cannot start a thread")?;
         let handle = ControllerHandle { commands, config, incarnation: member.incarnation() };
-let is_active = Arc::<AtomicBool>::default();
-        let driver = Driver { is_active: is_active.clone(), member, epoch, network, publisher: publisher.clone(), calls: HashMap::new() };
+        let is_active = Arc::<AtomicBool>::default();
+        let driver = Driver {
+            is_active: is_active.clone(),
+            member,
+            epoch,
+            network,
+            publisher: publisher.clone(),
+            calls: HashMap::new(),
+        };
         let thread = thread::Builder::new().name("controller".into());
         let thread = thread.spawn(move || driver.run(queue, replay_was_slow)).context("cannot start a thread")?;
         Ok(Self { handle, publisher, is_active, thread })
@@ -105,9 +112,9 @@ let is_active = Arc::<AtomicBool>::default();
         self.handle.clone()
     }
 
-pub fn view(&self) -> ControlView {
-ControlView { publisher: self.publisher.clone(), is_active: self.is_active.clone() }
-}
+    pub fn view(&self) -> ControlView {
+        ControlView { publisher: self.publisher.clone(), is_active: self.is_active.clone() }
+    }
 
     /// At least as new as the last status reported.
     pub fn image(&self) -> Arc<Image> {
@@ -142,7 +149,7 @@ fn random_seed() -> u64 {
 }
 
 struct Driver {
-is_active: Arc<AtomicBool>,
+    is_active: Arc<AtomicBool>,
     member: Member,
     epoch: Instant,
     network: Network,
@@ -201,7 +208,7 @@ impl Driver {
         let answers = std::iter::from_fn(|| self.member.poll_answer());
         let answers = answers.filter_map(|(number, outcome)| Some((self.calls.remove(&number)?, outcome))).collect();
         let status = Status { stage: self.member.stage(), awaited: self.member.awaited() };
-self.is_active.store(self.member.is_active_controller(), Ordering::Relaxed);
+        self.is_active.store(self.member.is_active_controller(), Ordering::Relaxed);
         self.publisher.publish(self.member.image(), answers, status);
     }
 }

@@ -33,7 +33,7 @@ pub struct WrittenRound {
     file: Option<Rc<dyn File>>,
     relied_on: Vec<LogSegment>,
     shares: Vec<Share>,
- timer: SyncTimer,
+    timer: SyncTimer,
 }
 
 impl Store {
@@ -52,7 +52,7 @@ impl Store {
         journal.started.set(ticket);
         journal.round_wanted.set(false);
         journal.waiting_bytes.set(0);
-let timer = journal.timer.take();
+        let timer = journal.timer.take();
         self.room_made.notify();
         let mut bulk = Vec::new();
         let shares: Vec<_> = journal.enlisted.borrow_mut().drain(..).map(|log| self.share_of(log, &mut bulk)).collect();
@@ -63,9 +63,9 @@ let timer = journal.timer.take();
             self.journal_appends(&share.log, share.segment_end);
         }
         let relied_on = journal.relied_on.take();
-let write_began = timer.now();
+        let write_began = timer.now();
         let file = self.write_entries(ticket, relied_on.is_empty()).await?;
-let timer = timer.written(write_began.filter(|_| file.is_none()));
+        let timer = timer.written(write_began.filter(|_| file.is_none()));
         journal.written.set(ticket);
         for Share { log, progress, .. } in &shares {
             log.written.set(*progress);
@@ -199,7 +199,7 @@ let timer = timer.written(write_began.filter(|_| file.is_none()));
             }
             for round in rounds {
                 journal.synced.set(round.ticket);
-round.timer.synced();
+                round.timer.synced();
                 for Share { log, progress, .. } in round.shares {
                     log.synced.set(progress);
                     log.report_progress();
