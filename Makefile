@@ -4,7 +4,7 @@ VENV := target/venv
 TOOLS := $(VENV)/installed
 TYPED_PYTHON := $(shell find . \( -name target -o -name tests -o -name '.?*' \) -prune -o -name '*.py' -print)
 
-.PHONY: build run cluster test lint bench conformance simulate
+.PHONY: build run cluster test lint bench conformance simulate faults
 
 build:
 	cargo build --release --workspace
@@ -37,6 +37,11 @@ bench: build
 
 conformance: build
 	tests/conformance/run
+
+# `make faults FAULTS=20 SEED=7` repeats a plan of faults; without SEED each run has a new one.
+FAULTS ?= 200
+faults: build $(TOOLS)
+	PYTHONPATH=tests $(VENV)/bin/python -m faults --faults $(FAULTS) $(if $(SEED),--seed $(SEED))
 
 $(TOOLS): tests/requirements.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "the tests need Python 3.11 or later: set PYTHON")'

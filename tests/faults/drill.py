@@ -1,0 +1,197 @@
+"""Takes a cluster through a plan of faults while workloads run, and then has everything checked.
+
+A workload is a class made with `(cluster, home, seed)`, which starts its clients. It has:
+
+- `topics`: the `Topic`s that it writes to, internal ones too;
+- `progress()`: a function that lists what has not succeeded since this call, and fails if a client has;
+- `observe()`: called between faults, to record what the cluster says;
+- `finish()`: called after the last fault, to let its clients complete their work and close them;
+- `violations(logs)`: what is wrong, given the final batches by `(topic name, partition)`;
+- `summary()`, a line for the report, and `abandon()`, which stops its clients and saves its history after a failure.
+"""
+
+import contextlib
+import time
+from datetime import UTC, datetime
+
+from harness import Cluster, ErrorCode, decode_batches, wait_until
+
+from . import checker
+from .kinds import NODES, plan
+from .network import Network
+
+SETTINGS = {
+    "broker.heartbeat.interval.ms": 200,
+    "broker.session.timeout.ms": 1200,
+    "controller.quorum.election.timeout.ms": 300,
+    "replica.lag.time.max.ms": 1000,
+    "leader.imbalance.check.interval.seconds": 3,
+    "min.insync.replicas": 2,
+    "group.min.session.timeout.ms": 1000,
+    "group.consumer.min.session.timeout.ms": 1000,
+    "group.consumer.session.timeout.ms": 3000,
+    "group.consumer.min.heartbeat.interval.ms": 100,
+    "group.consumer.heartbeat.interval.ms": 300,
+    # With each broker in a rack of its own, a reader can choose its replica.
+    "replica.selector.class": "org.apache.kafka.common.replica.RackAwareReplicaSelector",
+}
+_METADATA_LOG = [{"topic_name": "__cluster_metadata", "partitions": [{"partition_index": 0}]}]
+_SHOWN_VIOLATIONS = 20
+
+
+class Drill:
+    def __init__(self, cluster, network):
+        self.cluster, self.network, self.workloads = cluster, network, []
+        #: What each wiped broker served just before, as `(name, logs)`.
+        self.lost_copies = []
+
+    def say(self, message):
+        print(f"{datetime.now(UTC):%H:%M:%S.%f}"[:-3], message, flush=True)
+
+    def inflict(self, fault):
+        with fault.kind(self, fault.node, fault.other):
+            time.sleep(fault.seconds)
+        if fault.awaits_progress:
+            self.await_progress()
+            for workload in self.workloads:
+                workload.observe()
+        self._check_alive()
+
+    def await_progress(self):
+        waiting = [workload.progress() for workload in self.workloads]
+        self._await_none(lambda: [what for missing in waiting for what in missing()], "the clients to make progress")
+
+    def await_serving(self, node):
+        wait_until(lambda: node in self.cluster[node].listed_brokers(), f"broker {node} to serve")
+
+    def await_recovery(self):
+        for node in NODES:
+            self.await_serving(node)
+        self._await_none(self._out_of_sync, "all replicas and controllers to be in sync")
+
+    def active_controller(self):
+        return wait_until(self._quorum, "an active controller").leader_id
+
+    def prepare_to_lose(self, node):
+        """Returns when no record and no vote depends on this node's disk, and keeps its logs for the check."""
+        self.await_recovery()
+        self.lost_copies.append((f"broker {node} before it was wiped", self._served_by(node)))
+        # A change of an ISR that an earlier fault held up may still have been on its way.
+        self.await_progress()
+        self.await_recovery()
+
+    def conclude(self):
+        """Stops the clients and the brokers, and returns the violations."""
+        self.await_progress()
+        self.await_recovery()
+        for workload in self.workloads:
+            workload.finish()
+        self.await_recovery()
+        logs = self._served_by(None)
+        # Only a clean stop completes the segment files. Together, since the last alone would wait for a controller.
+        for broker in self.cluster.running():
+            broker.process.terminate()
+        for broker in self.cluster.running():
+            broker.stop()
+        found = [violation for workload in self.workloads for violation in workload.violations(logs)]
+        for node in NODES:
+            found += checker.differences(logs, f"broker {node}'s disk", self._stored_by(node, logs), whole=True)
+        for name, copy in self.lost_copies:
+            found += checker.differences(logs, name, copy, whole=False)
+        return found
+
+    def _topics(self):
+        return {topic.name: topic for workload in self.workloads for topic in workload.topics}.values()
+
+    def _partitions(self):
+        return [(topic, index) for topic in self._topics() for index in range(topic.partitions)]
+
+    def _served_by(self, node):
+        """The logs as a consumer gets them from this replica, or for None from the leaders."""
+
+        def read(topic, index):
+            broker = self.cluster[node] if node else self.cluster.leader(topic, index)
+            batches = []
+            with broker.connect() as client:
+                while True:
+                    offset = batches[-1].next_offset if batches else 0
+                    part = client.fetch(topic, offset, index, rack_id=str(node or ""))
+                    if part.error_code != ErrorCode.none:
+                        assert part.error_code.retriable, part
+                        return None
+                    if offset >= part.high_watermark:
+                        return [batches]
+                    batches += decode_batches(part.records)
+
+        return {
+            (topic.name, index): wait_until(lambda t=topic, i=index: read(t, i), f"{topic.name}-{index}")[0]
+            for topic, index in self._partitions()
+        }
+
+    def _stored_by(self, node, logs):
+        stored = {}
+        for topic, index in self._partitions():
+            files = self.cluster[node].segments(topic, index)
+            batches = [batch for file in files for batch in decode_batches(file.read_bytes())]
+            # Coordinators write on timers of their own, also after the logs were read.
+            is_internal = topic.name.startswith("__")
+            stored[topic.name, index] = batches[: len(logs[topic.name, index])] if is_internal else batches
+        return stored
+
+    def _quorum(self):
+        for broker in self.cluster.running():
+            with contextlib.suppress(OSError), broker.connect(timeout=2) as client:
+                for topic in client.ask("describe_quorum", 2, topics=_METADATA_LOG).topics:
+                    return topic.partitions[0]
+        return None
+
+    def _out_of_sync(self):
+        quorum = self._quorum()
+        if not quorum:
+            return ["no active controller"]
+        current = [voter.replica_id for voter in quorum.current_voters if voter.log_end_offset >= quorum.high_watermark]
+        if sorted(current) != list(NODES) or len(quorum.current_voters) != len(NODES):
+            return [quorum]
+        return [
+            f"broker {node} has {topic.name}-{part.partition_index} led by {part.leader_id} with ISR {part.isr_nodes}"
+            for node in NODES
+            for topic in self._topics()
+            for part in self.cluster.partitions(topic, self.cluster[node])
+            if part.leader_id < 0 or len(part.isr_nodes) < len(NODES)
+        ]
+
+    def _await_none(self, obstacles, what):
+        def is_clear():
+            self._check_alive()
+            return not obstacles()
+
+        try:
+            wait_until(is_clear, what)
+        except TimeoutError as error:
+            error.add_note(f"In the way: {obstacles()}")
+            raise
+
+    def _check_alive(self):
+        for broker in self.cluster.running():
+            assert broker.process.poll() is None, f"broker {broker.node_id} died:\n{broker.log()[-4000:]}"
+
+
+def run_drill(home, seed, count, workloads):
+    network = Network(NODES)
+    places = {node: network.place(node) for node in NODES}
+    with Cluster(home, SETTINGS, racks=[str(node) for node in NODES], places=places) as cluster:
+        drill = Drill(cluster.start(), network)
+        try:
+            drill.workloads += (workload(cluster, home, seed) for workload in workloads)
+            drill.await_progress()
+            for number, fault in enumerate(plan(seed, count), 1):
+                drill.say(f"{number}/{count}: {fault.kind.__name__}({fault.node}) for {fault.seconds:.1f} s")
+                drill.inflict(fault)
+            drill.say("checking")
+            found = drill.conclude()
+            assert not found, "\n".join([f"{len(found)} violations:", *found[:_SHOWN_VIOLATIONS]])
+        except BaseException:
+            for workload in drill.workloads:
+                workload.abandon()
+            raise
+    drill.say(f"{count} faults, no violation: " + "; ".join(workload.summary() for workload in drill.workloads))

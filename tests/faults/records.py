@@ -1,0 +1,267 @@
+"""A workload of idempotent producers, and of a group in each protocol that reads and commits all that they write."""
+
+import collections
+import contextlib
+import dataclasses
+import json
+import logging
+import random
+import struct
+import threading
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from harness import ErrorCode, Topic, wait_until
+
+from . import checker
+from .checker import Commit, History, Observation, Seen
+
+TOPICS = {
+    "two-in-sync": {"min.insync.replicas": 2, "segment.ms": 10_000},
+    "one-in-sync": {"min.insync.replicas": 1},
+}
+PARTITIONS = 3
+PRODUCERS = ("first", "second")
+# Each producer sends 125 records a second.
+BURST, BURST_SECONDS = 5, 0.04
+# Now and then a record is large enough to bypass the journal.
+LARGE_BYTES, LARGE_SHARE = 140_000, 0.001
+GROUPS = {
+    "classic": {"group.protocol": "classic", "session.timeout.ms": 3000, "heartbeat.interval.ms": 300},
+    "consumer": {"group.protocol": "consumer"},
+}
+# One member of each group reads from the leaders, and one from broker 2 whenever that is in sync.
+RACKS = ("", "2")
+# A rebalance takes longer than a fault, so a group has this many waits for progress in which to commit.
+COMMIT_WITHIN = 4
+QUICK_RETRIES = {
+    "reconnect.backoff.max.ms": 300,
+    "retry.backoff.max.ms": 300,
+    "topic.metadata.refresh.interval.ms": 1000,
+    "socket.connection.setup.timeout.ms": 1000,
+}
+PRODUCER = {"enable.idempotence": True, "acks": "all", "message.timeout.ms": 0, "linger.ms": 10}
+CONSUMER = {
+    "enable.auto.commit": False,
+    "auto.offset.reset": "error",
+    "check.crcs": True,
+    "fetch.wait.max.ms": 200,
+    "fetch.error.backoff.ms": 100,
+}
+# How a consumer reports that its position is no longer in the log.
+POSITION_LOST = (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION, KafkaError._BAD_MSG)
+
+
+class Records:
+    """drill.py describes the methods."""
+
+    def __init__(self, cluster, home, seed):
+        self._cluster, self._home = cluster, home
+        self._history = History(read={group: [] for group in GROUPS})
+        own = [cluster.create_topic(config, PARTITIONS, name=name) for name, config in TOPICS.items()]
+        self._places = [(topic.name, index) for topic in own for index in range(PARTITIONS)]
+        self.topics = [
+            *own,
+            Topic("__consumer_offsets", partitions=cluster[1].settings["offsets.topic.num.partitions"]),
+        ]
+        self._log = _file_logger(home / "clients.log")
+        # By producer and place, how many were sent and acknowledged; by group and place, the highest offset.
+        self._sent, self._acknowledged, self._committed = (collections.Counter() for _ in range(3))
+        self._commit_counts = collections.deque(maxlen=COMMIT_WITHIN)
+        self._failures = []
+        self._stop_writing, self._stop_reading = threading.Event(), threading.Event()
+        for group in GROUPS:
+            self._start_at_zero(group)
+        self._writers = [self._spawn(self._produce, name, random.Random(f"{seed} {name}")) for name in PRODUCERS]
+        self._readers = [self._spawn(self._consume, group, rack) for group in GROUPS for rack in RACKS]
+
+    def progress(self):
+        self._commit_counts.append(len(self._history.commits))
+        sent, commits = dict(self._sent), self._commit_counts[0]
+
+        def missing():
+            assert not self._failures, self._failures[:5]
+            keys = [(name, place) for name in PRODUCERS for place in self._places]
+            committing = {commit.group for commit in self._history.commits[commits:]}
+            writes = [f"a write of {key}" for key in keys if self._acknowledged[key] <= sent.get(key, 0)]
+            return writes + [f"a commit of {group}" for group in GROUPS if group not in committing]
+
+        return missing
+
+    def observe(self):
+        for group in GROUPS:
+            self._observe(group)
+
+    def finish(self):
+        self._stop_writing.set()
+        self._join(self._writers, "the producers to have every record acknowledged")
+        ends = collections.Counter(record.place for record in self._history.acknowledged)
+
+        def all_committed():
+            assert not self._failures, self._failures[:5]
+            return all(self._committed[group, place] >= end for group in GROUPS for place, end in ends.items())
+
+        # If records are lost this never holds, and the check will say which.
+        with contextlib.suppress(TimeoutError):
+            wait_until(all_committed, "the groups to commit every record")
+        self._stop_reading.set()
+        self._join(self._readers, "the consumers to close")
+        for group in GROUPS:
+            wait_until(lambda g=group: self._observe(g), f"the offsets of {group}")
+
+    def violations(self, logs):
+        values = {place: dict(_values(logs[place])) for place in self._places}
+        internal = [batch for (topic, _), batches in logs.items() if topic == "__consumer_offsets" for batch in batches]
+        yield from checker.check(self._history, values, list(_commits(internal)))
+        for group in GROUPS:
+            for place, log in values.items():
+                if (offset := self._committed[group, place]) != len(log):
+                    yield f"stuck: {group} has committed {offset} of the {len(log)} records of {place}"
+
+    def summary(self):
+        history = self._history
+        return (
+            f"{len(history.acknowledged)} records acknowledged, {sum(map(len, history.read.values()))} read, "
+            f"{len(history.commits)} offsets committed and {len(history.doubtful_commits)} in doubt"
+        )
+
+    def abandon(self):
+        self._stop_writing.set()
+        self._stop_reading.set()
+        fields = {field.name: getattr(self._history, field.name) for field in dataclasses.fields(History)}
+        (self._home / "records-history.json").write_text(json.dumps(fields))
+
+    def _settings(self, client_id):
+        return {"bootstrap.servers": self._cluster.address, "client.id": client_id, "logger": self._log} | QUICK_RETRIES
+
+    def _spawn(self, work, *arguments):
+        def run():
+            try:
+                work(*arguments)
+            except Exception as error:
+                self._failures.append(repr(error))
+                raise
+
+        thread = threading.Thread(target=run, daemon=True)
+        thread.start()
+        return thread
+
+    def _join(self, threads, what):
+        wait_until(lambda: self._failures or not any(thread.is_alive() for thread in threads), what)
+        assert not self._failures, self._failures[:5]
+
+    def _produce(self, name, chance):
+        def delivered(error, message):
+            # Sends never time out, so a cluster that recovers must take them all.
+            if error:
+                self._failures.append(f"{name} could not send {message.value()[:40]}: {error}")
+            else:
+                self._history.acknowledged.append(record := _seen(message))
+                self._acknowledged[name, record.place] += 1
+
+        producer = Producer(self._settings(name) | PRODUCER)
+        while not self._stop_writing.wait(BURST_SECONDS):
+            for place in chance.choices(self._places, k=BURST):
+                size = LARGE_BYTES if chance.random() < LARGE_SHARE else chance.randrange(200)
+                value = f"{name} {self._sent[name, place]} {chance.randbytes(size // 2).hex()}"
+                self._history.sent.append(Seen(place, None, value))
+                self._sent[name, place] += 1
+                producer.produce(place[0], value, partition=place[1], on_delivery=delivered)
+            producer.poll(0)
+        producer.flush()
+
+    def _consume(self, group, rack):
+        uncommitted = {}
+        own = {"group.id": group, "client.rack": rack} | GROUPS[group]
+        consumer = Consumer(self._settings(f"{group}{rack}") | CONSUMER | own)
+
+        def disown(_consumer, partitions):
+            for partition in partitions:
+                uncommitted.pop((partition.topic, partition.partition), None)
+
+        consumer.subscribe(list(TOPICS), on_revoke=disown, on_lost=disown)
+        while not self._stop_reading.wait(0.1):
+            # One at a time: a batch may hold records of a partition that was revoked while it filled.
+            while (message := consumer.poll(0)) is not None:
+                if error := message.error():
+                    assert not error.fatal() and error.code() not in POSITION_LOST, f"{group}: {error}"
+                    self._log.warning("%s: %s", group, error)
+                else:
+                    self._history.read[group].append(record := _seen(message))
+                    uncommitted[record.place] = record.offset + 1
+            for place in self._commit(consumer, group, uncommitted):
+                del uncommitted[place]
+        consumer.close()
+
+    def _commit(self, consumer, group, offsets):
+        """Returns the places whose offsets were acknowledged."""
+        if not offsets:
+            return []
+        wanted = [TopicPartition(*place, offset) for place, offset in offsets.items()]
+        try:
+            done = [
+                (it.topic, it.partition) for it in consumer.commit(offsets=wanted, asynchronous=False) if not it.error
+            ]
+        except KafkaException as error:
+            self._log.warning("%s cannot commit %s: %s", group, offsets, error)
+            done = []
+        for place, offset in offsets.items():
+            commits = self._history.commits if place in done else self._history.doubtful_commits
+            commits.append(Commit(group, place, offset))
+        for place in done:
+            self._committed[group, place] = max(self._committed[group, place], offsets[place])
+        return done
+
+    def _start_at_zero(self, group):
+        """From then on a missing offset is an error, and no reason to start again."""
+        with contextlib.closing(Consumer(self._settings(group) | CONSUMER | {"group.id": group})) as consumer:
+            zeros = dict.fromkeys(self._places, 0)
+            wait_until(lambda: len(self._commit(consumer, group, zeros)) == len(zeros), f"the first commit of {group}")
+
+    def _observe(self, group):
+        """Records the group's offsets if the brokers agree on its coordinator. One that was deposed may not know."""
+        floors = {place: self._committed[group, place] for place in self._places}
+        topics = [{"name": name, "partition_indexes": list(range(PARTITIONS))} for name in TOPICS]
+        replies = []
+        for broker in self._cluster.running():
+            try:
+                with broker.connect() as client:
+                    replies.append(client.ask("offset_fetch", 7, group_id=group, topics=topics))
+            except ConnectionError:
+                return False
+        claims = [reply for reply in replies if reply.error_code != ErrorCode.not_coordinator]
+        if [reply.error_code for reply in claims] != [ErrorCode.none]:
+            return False
+        for topic in claims[0].topics:
+            for partition in topic.partitions:
+                served = Commit(group, (topic.name, partition.partition_index), partition.committed_offset)
+                self._history.observations.append(Observation(served, floors[served.place]))
+        return True
+
+
+def _file_logger(path):
+    logger, handler = logging.getLogger(path.name), logging.FileHandler(path)
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG)
+    return logger
+
+
+def _seen(message):
+    offset = message.offset()
+    known = offset is not None and offset >= 0
+    return Seen((message.topic(), message.partition()), offset if known else None, message.value().decode())
+
+
+def _values(batches):
+    for batch in batches:
+        for offset, record in enumerate(batch.records(), batch.base_offset):
+            yield offset, record.value.decode()
+
+
+def _commits(batches):
+    """An offset's key is version 1, group, topic and partition. Its value starts with a version and the offset."""
+    for record in (record for batch in batches for record in batch.records()):
+        version, size = struct.unpack_from(">hh", record.key)
+        if version == 1 and (group := record.key[4 : 4 + size].decode()) in GROUPS:
+            place = record.key[6 + size : -4].decode(), int.from_bytes(record.key[-4:])
+            yield Commit(group, place, int.from_bytes(record.value[2:10]) if record.value else -1)
