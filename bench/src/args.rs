@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use corelane::client::{Cluster, Connection, Options};
+use corelane::client::{self, Cluster, Connection, Options};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::engine::Usage;
@@ -60,8 +60,8 @@ impl RunArgs {
     }
 
     /// A connection of its own to one node.
-    pub fn connect(&self, cluster: &mut Cluster, node: i32) -> Result<Connection> {
-        Ok(Connection::connect(&cluster.node_address(node)?, &self.client_options())?)
+    pub fn connect(&self, cluster: &mut Cluster, node: i32) -> client::Result<Connection> {
+        Connection::connect(&cluster.node_address(node)?, &self.client_options())
     }
 
     /// The timeout as requests carry it.

@@ -40,8 +40,6 @@ fn setting(text: &str) -> Result<(String, String), &'static str> {
 pub struct Topic {
     pub name: TopicName,
     pub partitions: u32,
-    /// The partitions that each node leads.
-    pub led_by: BTreeMap<i32, Vec<u32>>,
 }
 
 /// Runs `work` on the topic that the options ask for, and afterwards deletes it if it was made for this run alone.
@@ -104,18 +102,13 @@ fn create(cluster: &mut Cluster, name: &TopicName, args: &TopicArgs, run: &RunAr
 }
 
 fn describe(cluster: &mut Cluster, name: &TopicName, partitions: u32) -> Result<Topic> {
-    let leaders = cluster.await_topic(name, false)?.leaders;
-    let found = leaders.len();
+    let found = cluster.await_topic(name, false)?.leaders.len();
     ensure!(
         found == partitions as usize,
         "topic {:?} has {found} partitions: pass --partitions {found}",
         name.as_str()
     );
-    let mut led_by = BTreeMap::<_, Vec<_>>::new();
-    for (partition, leader) in (0..).zip(leaders.into_iter().flatten()) {
-        led_by.entry(leader).or_default().push(partition);
-    }
-    Ok(Topic { name: name.clone(), partitions, led_by })
+    Ok(Topic { name: name.clone(), partitions })
 }
 
 fn delete(cluster: &mut Cluster, name: &TopicName, run: &RunArgs) -> client::Result<()> {
@@ -125,17 +118,27 @@ fn delete(cluster: &mut Cluster, name: &TopicName, run: &RunArgs) -> client::Res
 }
 
 impl Topic {
+    /// The partitions that each node leads now. Waits until all have a leader.
+    pub fn led_by(&self, cluster: &mut Cluster) -> client::Result<BTreeMap<i32, Vec<u32>>> {
+        let mut led_by = BTreeMap::<_, Vec<_>>::new();
+        let leaders = cluster.await_topic(&self.name, false)?.leaders;
+        for (partition, leader) in (0..self.partitions).zip(leaders.into_iter().flatten()) {
+            led_by.entry(leader).or_default().push(partition);
+        }
+        Ok(led_by)
+    }
+
     /// Each partition's high watermark. Waits for leaders that have not yet opened their partitions.
     pub fn end_offsets(&self, cluster: &mut Cluster) -> Result<Vec<i64>> {
         let mut offsets = vec![None; self.partitions as usize];
-        for (&node, partitions) in &self.led_by {
-            let latest = |&index: &u32| {
-                ListOffsetsPartition::default().with_partition_index(index as i32).with_timestamp(LATEST_OFFSET)
-            };
-            let topic = ListOffsetsTopic::default().with_name(self.name.clone());
-            let topics = vec![topic.with_partitions(partitions.iter().map(latest).collect())];
-            let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(topics);
-            cluster.retry(|cluster| {
+        cluster.retry(|cluster| {
+            for (node, partitions) in self.led_by(cluster)? {
+                let latest = |&index: &u32| {
+                    ListOffsetsPartition::default().with_partition_index(index as i32).with_timestamp(LATEST_OFFSET)
+                };
+                let topic = ListOffsetsTopic::default().with_name(self.name.clone());
+                let topics = vec![topic.with_partitions(partitions.iter().map(latest).collect())];
+                let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(topics);
                 for answer in cluster.node(node)?.call(&request)?.topics.iter().flat_map(|topic| &topic.partitions) {
                     check(answer.error_code, || {
                         format!("cannot find the end of partition {}", answer.partition_index)
@@ -144,9 +147,9 @@ impl Topic {
                         *offset = Some(answer.offset);
                     }
                 }
-                Ok(())
-            })?;
-        }
+            }
+            Ok(())
+        })?;
         let offsets: Option<Vec<i64>> = offsets.into_iter().collect();
         offsets.ok_or_else(|| anyhow::anyhow!("the broker's answer to ListOffsets leaves out a partition"))
     }

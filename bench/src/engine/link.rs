@@ -3,10 +3,10 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result};
 use bytes::{Bytes, BytesMut};
-use corelane::client::Connection;
 use corelane::client::codec::{LENGTH_BYTES, frame_length};
+use corelane::client::{Connection, Error};
 
 const MAX_RESPONSE_BYTES: usize = 1 << 30;
 const MIN_READ_BYTES: usize = 8 << 10;
@@ -72,7 +72,7 @@ impl Link {
         let result = self.socket.read(&mut inbox[self.filled..]);
         self.inbox = inbox.freeze();
         match result {
-            Ok(0) => bail!("the broker at {} closed the connection", self.address),
+            Ok(0) => return Err(self.lost("closed by the other side")),
             Ok(count) => self.filled += count,
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
             Err(error) => return Err(self.lost(error)),
@@ -97,7 +97,7 @@ impl Link {
         Ok(Some(LENGTH_BYTES + length))
     }
 
-    fn lost(&self, error: std::io::Error) -> anyhow::Error {
-        anyhow!("lost the connection to the broker at {}: {error}", self.address)
+    fn lost(&self, reason: impl ToString) -> anyhow::Error {
+        Error::Disconnected { address: self.address.clone(), reason: reason.to_string() }.into()
     }
 }

@@ -207,7 +207,7 @@ impl Meter {
         self.ended.is_some() && self.busy_senders == 0
     }
 
-    pub(super) fn is_stalled(&self) -> bool {
+    pub fn is_stalled(&self) -> bool {
         self.now() - self.last_progress.0 > nanos(self.plan.timeout)
     }
 

@@ -38,6 +38,7 @@ pub struct Batching {
     pub answered: bool,
 }
 
+#[derive(Clone, Copy)]
 struct Flight {
     correlation_id: i32,
     first_unit: u64,
@@ -78,6 +79,20 @@ impl<R: Requests> Sender<R> {
             stopped: false,
             finished: false,
         }
+    }
+
+    /// For each request that has no answer or was refused, oldest first, when each of its units was due.
+    pub fn unacknowledged(&self) -> Vec<Vec<Nanos>> {
+        let dues = |flight: &Flight| {
+            let units = flight.first_unit..flight.first_unit + flight.units;
+            units.map(|unit| self.schedule.map_or(flight.sent_at, |schedule| schedule.due(unit))).collect()
+        };
+        self.flights.iter().map(dues).collect()
+    }
+
+    /// Leaves out the units that were due by `time`, for a sender that takes over from others then.
+    pub fn skip_to(&mut self, time: Nanos) {
+        self.next_unit = self.schedule.map_or(0, |schedule| schedule.due_by(time));
     }
 
     fn allowance(&self, meter: &Meter) -> u64 {
@@ -153,9 +168,10 @@ impl<R: Requests> Sender<R> {
     fn receive(&mut self, meter: &mut Meter) -> Result<()> {
         let now = meter.now();
         while let Some(response) = self.link.next_response()? {
-            let flight = self.flights.pop_front().filter(|_| self.batching.answered);
+            let flight = self.flights.front().copied().filter(|_| self.batching.answered);
             let flight = flight.context("the broker sent a response that no request asked for")?;
             self.requests.check(response, flight.correlation_id, flight.units)?;
+            self.flights.pop_front();
             match self.schedule {
                 None => meter.ack.record(now - flight.sent_at, flight.units),
                 Some(schedule) => {

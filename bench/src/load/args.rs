@@ -51,7 +51,7 @@ pub struct Args {
     /// Acknowledgement levels; a list gives one run each
     #[arg(long, default_value = "all", value_delimiter = ',', allow_negative_numbers = true)]
     pub acks: Vec<Acks>,
-    /// Send producer ids and sequence numbers, as the Java producer does by default
+    /// Send producer ids and sequence numbers, as the Java producer does by default, and survive leader changes
     #[arg(long)]
     pub idempotent: bool,
     /// The most bytes in one partition's batch, which holds at least one record

@@ -5,6 +5,7 @@ use crate::engine::Nanos;
 use crate::topic::Mismatch;
 
 /// Checks the records of one partition.
+#[derive(Clone)]
 pub struct Checker {
     partition: u32,
     next_offset: i64,

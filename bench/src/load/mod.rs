@@ -2,25 +2,24 @@
 
 mod args;
 mod checker;
+mod clients;
 mod consumer;
 mod payload;
 mod producer;
+mod resend;
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use corelane::client::{Cluster, check};
-use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
+use corelane::client::Cluster;
 use serde::Serialize;
 
 use self::args::Acks;
 pub use self::args::Args;
-use self::checker::Checker;
-use self::consumer::Consumer;
+use self::clients::{Clients, Roles};
 use self::payload::Payload;
-use self::producer::{Identity, Producer};
 use crate::args::{Rate, RunArgs};
-use crate::engine::{self, Actor, Batching, Link, Measurement, Meter, Outcome, Percentiles, Plan, Schedule, Sender};
+use crate::engine::{Measurement, Meter, Outcome, Percentiles, Plan};
 use crate::report::{self, Cells, MIB, cell};
 use crate::topic::{Mismatch, Topic, with_topic};
 
@@ -39,6 +38,8 @@ struct Report {
     /// Warm-up included.
     records_stored: u64,
     records_checked: u64,
+    /// How often all connections were made anew, because a leader changed or one was lost.
+    interruptions: u64,
 }
 
 impl report::Run for Report {
@@ -58,6 +59,7 @@ impl report::Run for Report {
         cells.extend(report::cost_cells(&self.measured, self.rate, "record"));
         cells.push(cell("records stored", self.records_stored as f64, 0));
         cells.push(cell("records checked", self.records_checked as f64, 0));
+        cells.push(cell("interruptions", (self.interruptions > 0).then_some(self.interruptions as f64), 0));
         cells
     }
 }
@@ -90,35 +92,30 @@ struct Load<'a> {
 
 impl Load<'_> {
     fn measure(&self, cluster: &mut Cluster) -> Result<Report> {
-        let mut producers = self.producers(cluster)?;
-        let mut consumers = self.consumers(cluster)?;
-        let tailing = !consumers.is_empty() && !self.args.read_back;
+        let mut clients = Clients::connect(self, cluster)?;
+        let tailing = self.args.consumers > 0 && !self.args.read_back;
         let caught_up = |meter: &Meter| meter.counts.consumed >= meter.counts.sent;
 
-        let mut meter = Meter::start(Plan::new(self.run, "records", self.args.max_records()), producers.len())?;
-        let mut actors: Vec<_> = producers.iter_mut().map(|producer| producer as &mut dyn Actor).collect();
-        if tailing {
-            actors.extend(consumers.iter_mut().map(|consumer| consumer as &mut dyn Actor));
-        }
+        let mut meter = Meter::start(Plan::new(self.run, "records", self.args.max_records()), 0)?;
+        let roles = if tailing { Roles::Both } else { Roles::Produce };
         let is_finished = |meter: &Meter| meter.is_drained() && (!tailing || caught_up(meter));
-        let outcome = engine::drive(actors, &mut meter, self.run.spin, is_finished)?;
+        let outcome = clients.drive(cluster, roles, &mut meter, is_finished)?;
         // Consumers that wait in vain are no failure yet: the checks below say what is missing.
         let answered = outcome == Outcome::Finished || meter.is_drained();
         ensure!(answered, "the broker took no record for {:?}", self.run.timeout);
         let measured = meter.measurement();
 
-        let produced = self.tally(&producers);
+        let produced = clients.produced();
         self.check_stored(cluster, &produced)?;
         let mib = |records: f64| records * self.args.record_size as f64 / MIB;
         let mut read_back_mib_per_second = None;
         if self.args.read_back {
             let started = Instant::now();
             meter.resume();
-            let actors = consumers.iter_mut().map(|consumer| consumer as &mut dyn Actor).collect();
-            engine::drive(actors, &mut meter, Duration::ZERO, caught_up)?;
+            clients.drive(cluster, Roles::Consume, &mut meter, caught_up)?;
             read_back_mib_per_second = Some(mib(meter.counts.consumed as f64) / started.elapsed().as_secs_f64());
         }
-        for checker in consumers.iter().flat_map(|consumer| &consumer.checkers) {
+        for checker in clients.checkers() {
             checker.finish(&produced[checker.partition() as usize])?;
         }
 
@@ -132,6 +129,7 @@ impl Load<'_> {
             read_back_mib_per_second,
             records_stored: meter.counts.sent,
             records_checked: meter.counts.consumed,
+            interruptions: clients.interruptions,
         };
         drop(meter);
         if Some(report.records_stored) == self.args.max_records() && !self.run.quiet {
@@ -139,80 +137,6 @@ impl Load<'_> {
         }
         report::warn_of_limits(&report.measured, self.rate);
         Ok(report)
-    }
-
-    fn producers(&self, cluster: &mut Cluster) -> Result<Vec<Sender<Producer<'_>>>> {
-        let count = self.args.producers as usize;
-        let connections = count * self.topic.led_by.len();
-        let mut senders = Vec::new();
-        for number in 0..self.args.producers {
-            let idempotent = self.args.idempotent.then(|| self.producer_id(cluster)).transpose()?;
-            for (&node, partitions) in &self.topic.led_by {
-                let producer = Producer {
-                    identity: Identity { number, idempotent },
-                    payload: &self.payload,
-                    template: &self.template,
-                    partitions: partitions.iter().map(|&partition| (partition, 0)).collect(),
-                    partitions_per_request: u64::from(self.args.partitions_per_request).min(partitions.len() as u64),
-                    next_partition: number as usize * partitions.len() / count,
-                };
-                let batching = Batching {
-                    units_per_request: self.args.batch_records() * producer.partitions_per_request,
-                    linger: engine::nanos(self.args.linger),
-                    in_flight: self.args.in_flight as usize,
-                    answered: self.acks != Acks::None,
-                };
-                let share = partitions.len() as f64 / f64::from(self.topic.partitions) / count as f64;
-                let phase = senders.len() as f64 / connections as f64;
-                let schedule = self.rate.0.map(|rate| Schedule::new(rate as f64 * share, phase));
-                let connection = self.run.connect(cluster, node)?;
-                let version = connection.version_up_to::<ProduceRequest>(producer::VERSION)?;
-                ensure!(
-                    version == producer::VERSION,
-                    "the broker at {} serves no Produce version 7",
-                    connection.address()
-                );
-                senders.push(Sender::new(Link::new(connection)?, producer, batching, schedule));
-            }
-        }
-        Ok(senders)
-    }
-
-    fn producer_id(&self, cluster: &mut Cluster) -> Result<(i64, i16)> {
-        let request = InitProducerIdRequest::default().with_transactional_id(None);
-        Ok(cluster.retry(|cluster| {
-            let response = cluster.any()?.call(&request)?;
-            check(response.error_code, || "cannot get a producer id".to_owned())?;
-            Ok((response.producer_id.0, response.producer_epoch))
-        })?)
-    }
-
-    fn consumers(&self, cluster: &mut Cluster) -> Result<Vec<Consumer<'_>>> {
-        let mut consumers = Vec::new();
-        for number in 0..self.args.consumers {
-            for (&node, partitions) in &self.topic.led_by {
-                let assigned = partitions.iter().filter(|&partition| partition % self.args.consumers == number);
-                let checker =
-                    |&partition| Checker::new(partition, self.first_offsets[partition as usize], self.args.producers);
-                let checkers: Vec<_> = assigned.map(checker).collect();
-                if !checkers.is_empty() {
-                    let connection = self.run.connect(cluster, node)?;
-                    consumers.push(Consumer::new(connection, self.topic.name.clone(), &self.payload, checkers)?);
-                }
-            }
-        }
-        Ok(consumers)
-    }
-
-    /// The records sent, by partition and then by producer.
-    fn tally(&self, senders: &[Sender<Producer<'_>>]) -> Vec<Vec<u64>> {
-        let mut produced = vec![vec![0; self.args.producers as usize]; self.topic.partitions as usize];
-        for producer in senders.iter().map(|sender| &sender.requests) {
-            for &(partition, sent) in &producer.partitions {
-                produced[partition as usize][producer.identity.number as usize] = sent;
-            }
-        }
-        produced
     }
 
     /// Each partition must have grown by what was sent to it. Below `acks=all` its end may take a while to get there.

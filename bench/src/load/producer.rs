@@ -1,5 +1,6 @@
 //! Produce requests, written straight into a connection's buffer, and their responses, read without allocating.
 
+use std::ops::Range;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
@@ -47,7 +48,39 @@ pub struct Producer<'a> {
     pub next_partition: usize,
 }
 
+/// The batches of one request, each with its partition.
+pub type Batches = Vec<(u32, Bytes)>;
+
 impl Producer<'_> {
+    /// Makes its latest requests again, with the same sequence numbers. Each is given as its records' due times.
+    pub fn repeat(&mut self, requests: &[Vec<Nanos>]) -> Result<Vec<Batches>> {
+        for dues in requests.iter().rev() {
+            for records in self.batches(dues.len() as u64).rev() {
+                self.next_partition = self.next_partition.checked_sub(1).unwrap_or(self.partitions.len() - 1);
+                self.partitions[self.next_partition].1 -= records.end - records.start;
+            }
+        }
+        let timestamp = now_ms()?;
+        let again = |dues: &Vec<Nanos>| {
+            let batches = self.batches(dues.len() as u64).map(|records| {
+                let mut out = Vec::new();
+                let due = |nth| dues[(records.start + nth) as usize];
+                self.write_batch(&mut out, timestamp, records.end - records.start, due);
+                let mut batch = Bytes::from(out);
+                let (partition, _size) = (batch.get_u32(), batch.get_u32());
+                (partition, batch)
+            });
+            batches.collect()
+        };
+        Ok(requests.iter().map(again).collect())
+    }
+
+    /// Which of a request's records go into each of its batches.
+    fn batches(&self, records: u64) -> impl DoubleEndedIterator<Item = Range<u64>> + use<> {
+        let count = self.partitions_per_request.min(records);
+        (0..count).map(move |batch| records * batch / count..records * (batch + 1) / count)
+    }
+
     fn write_batch(&mut self, out: &mut Vec<u8>, timestamp: i64, records: u64, due: impl Fn(u64) -> Nanos) {
         let (partition, sent) = self.partitions[self.next_partition];
         self.partitions[self.next_partition].1 += records;
@@ -106,13 +139,11 @@ impl Producer<'_> {
 
 impl Requests for Producer<'_> {
     fn write(&mut self, out: &mut Vec<u8>, correlation_id: i32, units: u64, due: impl Fn(u64) -> Nanos) -> Result<()> {
-        let timestamp = SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis() as i64;
-        let batches = self.partitions_per_request.min(units);
+        let timestamp = now_ms()?;
         let start = out.len();
         out.extend_from_slice(self.template);
-        out.put_u32(batches as u32);
-        for batch in 0..batches {
-            let (first, end) = (units * batch / batches, units * (batch + 1) / batches);
+        out.put_u32(self.partitions_per_request.min(units) as u32);
+        for Range { start: first, end } in self.batches(units) {
             self.write_batch(out, timestamp, end - first, |nth| due(first + nth));
         }
         let length = out.len() - start - codec::LENGTH_BYTES;
@@ -136,6 +167,10 @@ impl Requests for Producer<'_> {
         }
         Ok(())
     }
+}
+
+fn now_ms() -> Result<i64> {
+    Ok(SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis() as i64)
 }
 
 /// The varint for -1.
@@ -213,6 +248,25 @@ mod tests {
             assert_eq!(producer.partitions, [(0, 2), (1, 71), (2, 71)]);
             assert_eq!(dues, (0..144).collect::<Vec<_>>());
         }
+    }
+
+    #[test]
+    fn repeated_requests_have_the_same_batches_and_count_once() {
+        let payload = Payload::new(5, 20, 3, 0);
+        let mut producer = producer(&payload, &[]);
+        for (units, first_due) in [(3, 0), (1, 10), (5, 20)] {
+            producer.write(&mut vec![0; 16], 0, units, |nth| first_due + nth).unwrap();
+        }
+        let before = (producer.partitions.clone(), producer.next_partition);
+        let contents = |(partition, mut batch): (u32, Bytes)| {
+            let records = RecordBatchDecoder::decode(&mut batch).unwrap().records;
+            let due = |value: &Option<Bytes>| payload.read(partition, None, value.as_deref()).unwrap().due;
+            (partition, records[0].sequence, records.iter().map(|record| due(&record.value)).collect::<Vec<_>>())
+        };
+        let repeated = producer.repeat(&[vec![10], (20..25).collect()]).unwrap();
+        let repeated: Vec<_> = repeated.into_iter().flatten().map(contents).collect();
+        assert_eq!(repeated, [(2, 0, vec![10]), (0, 1, vec![20, 21]), (1, 2, vec![22, 23, 24])]);
+        assert_eq!((producer.partitions, producer.next_partition), before);
     }
 
     #[test]
