@@ -40,7 +40,9 @@ def test_replicas_move_back_and_forth_under_writes(make_cluster):
         for turn in (1, 0, 1):
             for node_id, (broker, target) in {n: (cluster[n], directories[n][turn]) for n in (1, 2)}.items():
                 assert write() and move(broker, topic, target) == ErrorCode.none
-                wait_until(lambda b=broker, t=target: write() and homes(b, topic) == [(str(t), False)], f"move {node_id}")
+                wait_until(
+                    lambda b=broker, t=target: write() and homes(b, topic) == [(str(t), False)], f"move {node_id}"
+                )
     cluster[1].kill()
     cluster[2].restart(crash=True)
     cluster.start().await_isr(topic)

@@ -172,7 +172,9 @@ def test_deleted_records_stay_deleted_on_every_replica(cluster):
     append(cluster, topic, [b"2", b"3", b"4"])
     with cluster[1].connect() as client:
         wanted = [{"name": topic.name, "partitions": [{"partition_index": 0, "offset": 3}]}]
-        assert client.ask("delete_records", 2, topics=wanted, timeout=TIMEOUT).topics[0].partitions[0].low_watermark == 3
+        assert (
+            client.ask("delete_records", 2, topics=wanted, timeout=TIMEOUT).topics[0].partitions[0].low_watermark == 3
+        )
     cluster.start()
     leave_only(cluster, topic, 3)
     assert [batch.next_offset for batch in read(cluster, topic)] == [5]

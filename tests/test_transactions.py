@@ -86,7 +86,9 @@ class RawProducer:
         return self.adopt(answer) if self.modern else answer.error_code
 
     def describe(self):
-        return settled(lambda: self.raw.ask("describe_transactions", 0, transactional_ids=[self.name]).transaction_states[0])
+        return settled(
+            lambda: self.raw.ask("describe_transactions", 0, transactional_ids=[self.name]).transaction_states[0]
+        )
 
     def await_state(self, state):
         wait_until(lambda: self.describe().transaction_state == state, f"{self.name} to reach {state}")

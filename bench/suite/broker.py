@@ -8,11 +8,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import wire
 
-START_TIMEOUT_SECONDS = 60
+START_TIMEOUT_SECONDS = 120
 
 
 class Failure(Exception):
@@ -35,13 +35,30 @@ def free_ports(count: int) -> list[int]:
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
+class Seat(NamedTuple):
+    """A node's place in a cluster whose nodes are all both brokers and controllers."""
+
+    node_id: int
+    ports: dict[int, tuple[int, int]]
+    """Each node's port for clients, and that for controllers."""
+
+    @staticmethod
+    def of_cluster(size: int) -> list["Seat"]:
+        free = free_ports(2 * size)
+        ports = {node: (free.pop(), free.pop()) for node in range(1, size + 1)}
+        return [Seat(node, ports) for node in ports]
+
+
 class Broker:
-    def __init__(self, home: Path, cpu: int, command: list[str], settings: dict[str, str]) -> None:
-        """`command` is completed by the path of the settings file."""
+    def __init__(
+        self, home: Path, cpu: int, command: list[str], settings: dict[str, str], seat: Seat | None = None
+    ) -> None:
+        """`command` is completed by the path of the settings file. Without a `seat` it is a cluster of one."""
         home.mkdir()
         self.home = home
         self.cpu = cpu
-        self.port, controller_port = free_ports(2)
+        self.node_id, ports = seat or Seat.of_cluster(1)[0]
+        self.port, controller_port = ports[self.node_id]
         self.address = f"127.0.0.1:{self.port}"
         self.config = home / "server.properties"
         self.log = home / "broker.log"
@@ -49,13 +66,13 @@ class Broker:
         self.process: subprocess.Popen[bytes] | None = None
         self.launched_at = 0.0
         settings = {
-            "node.id": "1",
+            "node.id": str(self.node_id),
             "process.roles": "broker,controller",
             "listeners": f"PLAINTEXT://{self.address},CONTROLLER://127.0.0.1:{controller_port}",
             "advertised.listeners": f"PLAINTEXT://{self.address}",
             "controller.listener.names": "CONTROLLER",
-            "controller.quorum.voters": f"1@127.0.0.1:{controller_port}",
-            "offsets.topic.replication.factor": "1",
+            "controller.quorum.voters": ",".join(f"{node}@127.0.0.1:{port}" for node, (_, port) in ports.items()),
+            "offsets.topic.replication.factor": str(len(ports)),
             "log.dirs": "data",
             **settings,
         }
@@ -66,11 +83,14 @@ class Broker:
         assert self.process is not None
         return self.process.pid
 
-    def start(self) -> float:
-        """Returns the seconds until it serves Metadata."""
+    def launch(self) -> None:
         with self.log.open("ab") as log, on_cpu(self.cpu):
             self.launched_at = time.monotonic()
             self.process = subprocess.Popen(self.command, cwd=self.home, stdout=log, stderr=log)
+
+    def start(self) -> float:
+        """Returns the seconds until it serves Metadata."""
+        self.launch()
         return self.wait_until(wire.lists_a_broker)
 
     def wait_until(self, serves: Callable[[socket.socket], bool]) -> float:
@@ -97,6 +117,11 @@ class Broker:
         except subprocess.TimeoutExpired:
             raise Failure(f"the broker did not stop within {START_TIMEOUT_SECONDS} s of SIGTERM") from None
 
+    def kill(self) -> None:
+        if self.process is not None:
+            self.process.kill()
+            self.process.wait()
+
     def cpu_seconds(self) -> float:
         # Linux's id for another process's CPU clock, which counts nanoseconds where /proc counts ticks.
         return time.clock_gettime(~self.pid << 3 | 2)
@@ -109,9 +134,7 @@ class Broker:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        if self.process is not None:
-            self.process.kill()
-            self.process.wait()
+        self.kill()
         lines = self.log.read_text(errors="replace").splitlines() if self.log.exists() else []
         shutil.rmtree(self.home)
         if isinstance(error, Failure) and lines:

@@ -4,13 +4,14 @@ import json
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from broker import Broker, Failure, free_ports, on_cpu
+import wire
+from broker import Broker, Failure, Seat, free_ports, on_cpu
 from kafka import Kafka, Unavailable
 
 Report = dict[str, Any]
@@ -58,15 +59,45 @@ class Lab:
         self.note(f"Apache Kafka is version {kafka.version}.")
         return kafka
 
-    def corelane_broker(self) -> Broker:
+    def corelane_broker(self, seat: Seat | None = None) -> Broker:
         """A new broker with one shard and no data, not yet started."""
+        home, cpu = self.place("corelane", seat)
         settings = {
             "shard.count": "1",
-            "shard.cpus": str(self.broker_cpu),
+            "shard.cpus": str(cpu),
             "admin.listener": f"127.0.0.1:{free_ports(1)[0]}",
         }
         command = [str(self.corelane_binary), "serve", "--config"]
-        return Broker(self.scratch / "corelane", self.broker_cpu, command, settings)
+        return Broker(home, cpu, command, settings, seat)
+
+    def place(self, name: str, seat: Seat | None) -> tuple[Path, int]:
+        """A broker's directory and CPU."""
+        if seat is None:
+            return self.scratch / name, self.broker_cpu
+        return self.scratch / f"{name}-{seat.node_id}", self.load_cpu if seat.node_id == 3 else self.broker_cpu
+
+    @contextmanager
+    def running_cluster(self, kafka: Kafka | None = None) -> Iterator[list[Broker]]:
+        """Three brokers that are also the controllers: Corelane's, unless `kafka` is given."""
+        cores = "one core" if self.broker_cpu == self.load_cpu else "two cores"
+        self.note(
+            f"In a cluster, three brokers and the load share {cores} and one disk: two brokers run on CPU "
+            f"{self.broker_cpu}, and the third with the load on CPU {self.load_cpu}. Broker CPU is that of all three."
+        )
+        with ExitStack() as stack:
+            brokers = []
+            for seat in Seat.of_cluster(3):
+                if kafka is None:
+                    brokers.append(stack.enter_context(self.corelane_broker(seat)))
+                else:
+                    broker = stack.enter_context(Broker(*self.place("kafka", seat), kafka.server_command(), {}, seat))
+                    self.output(kafka.format_command(broker.config), broker.cpu, cwd=broker.home)
+                    brokers.append(broker)
+            for broker in brokers:
+                broker.launch()
+            for broker in brokers:
+                broker.wait_until(lambda connection: wire.listed_brokers(connection) == len(brokers))
+            yield brokers
 
     @contextmanager
     def running_kafka(self, kafka: Kafka) -> Iterator[Broker]:
@@ -90,16 +121,17 @@ class Lab:
             say(f"  {line}")
         return stdout
 
-    def bench(self, broker: Broker, options: str, timing: tuple[float, float] | None) -> Report:
+    def bench(self, target: Broker | list[Broker], options: str, timing: tuple[float, float] | None) -> Report:
         """One run of corelane-bench. `timing` is the seconds of warm-up and of measuring."""
+        brokers = target if isinstance(target, list) else [target]
         arguments = options.split()
         if timing is not None:
             arguments += ["--warmup", f"{self.seconds(timing[0])}s", "--duration", f"{self.seconds(timing[1])}s"]
         wiring = [
             "--brokers",
-            broker.address,
+            ",".join(broker.address for broker in brokers),
             "--broker-pid",
-            str(broker.pid),
+            ",".join(str(broker.pid) for broker in brokers),
             "--timeout",
             "120s",
             "--json",
@@ -107,7 +139,8 @@ class Lab:
         ]
         output = self.output([str(self.bench_binary), *arguments, *wiring], self.load_cpu)
         report: Report = json.loads(output)["runs"][0]
-        self.runs.append({"tool": "corelane-bench", "broker": broker.home.name, "arguments": arguments, **report})
+        name = "+".join(broker.home.name for broker in brokers)
+        self.runs.append({"tool": "corelane-bench", "broker": name, "arguments": arguments, **report})
         return report
 
     def on_corelane(self, options: str, timing: tuple[float, float]) -> list[Report]:

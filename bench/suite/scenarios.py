@@ -4,16 +4,17 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from statistics import median
-from typing import Any
 
 import references
 import wire
 from broker import Failure
 from compaction import compaction, while_cleaning
+from figures import cpu, mid, mid_if_any
 from lab import Lab, Report
 from lookup import key_lookup
 from preflight import preflight
-from results import Row, Target, number
+from replication import acks, failover
+from results import Row, Target
 
 BULK = "--producers 4 --partitions 16 --record-size 1K --batch-records 256 --in-flight 5 --acks all"
 SMALL_BATCHES = (
@@ -27,24 +28,6 @@ CHECKED = "--read-back"
 UNCHECKED = "--consumers 0"
 # Above this share of its core, the load generator may be what limits a run at full speed.
 SATURATED_CORES = 0.9
-
-
-def mid(reports: list[Report], *path: str) -> float:
-    """The median over runs of one field."""
-    values: list[Any] = reports
-    for key in path:
-        values = [value[key] for value in values]
-        if None in values:
-            raise Failure(f"a run has no {key}: nothing was acknowledged while it measured")
-    return median(float(value) for value in values)
-
-
-def mid_if_any(reports: list[Report], *path: str) -> float | None:
-    return mid(reports, *path) if reports else None
-
-
-def cpu(reports: list[Report], unit: str = "record") -> str:
-    return f"{mid(reports, 'broker', 'cores'):.2f} cores, {number(mid(reports, 'broker', 'cpu_us_each'))} µs/{unit}"
 
 
 def note_saturation(lab: Lab, load: str, reports: list[Report]) -> None:
@@ -228,5 +211,7 @@ SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
         compaction,
         while_cleaning,
         key_lookup,
+        acks,
+        failover,
     )
 }
