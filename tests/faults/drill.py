@@ -24,14 +24,14 @@ SETTINGS = {
     "broker.heartbeat.interval.ms": 200,
     "broker.session.timeout.ms": 1200,
     "controller.quorum.election.timeout.ms": 300,
-    "replica.lag.time.max.ms": 1000,
+    "replica.lag.time.max.ms": 1500,
     "leader.imbalance.check.interval.seconds": 3,
     "min.insync.replicas": 2,
     "group.min.session.timeout.ms": 1000,
     "group.consumer.min.session.timeout.ms": 1000,
     "group.consumer.session.timeout.ms": 3000,
     "group.consumer.min.heartbeat.interval.ms": 100,
-    "group.consumer.heartbeat.interval.ms": 300,
+    "group.consumer.heartbeat.interval.ms": 700,
     # With each broker in a rack of its own, a reader can choose its replica.
     "replica.selector.class": "org.apache.kafka.common.replica.RackAwareReplicaSelector",
 }

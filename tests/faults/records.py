@@ -21,12 +21,13 @@ TOPICS = {
 }
 PARTITIONS = 3
 PRODUCERS = ("first", "second")
-# Each producer sends 125 records a second.
-BURST, BURST_SECONDS = 5, 0.04
+# Each producer sends 100 records a second. Each burst goes to two places, since requests cost more than records.
+BURST, BURST_SECONDS = 10, 0.1
+COMMIT_SECONDS = 0.4
 # Now and then a record is large enough to bypass the journal.
 LARGE_BYTES, LARGE_SHARE = 140_000, 0.001
 GROUPS = {
-    "classic": {"group.protocol": "classic", "session.timeout.ms": 3000, "heartbeat.interval.ms": 300},
+    "classic": {"group.protocol": "classic", "session.timeout.ms": 3000, "heartbeat.interval.ms": 700},
     "consumer": {"group.protocol": "consumer"},
 }
 # One member of each group reads from the leaders, and one from broker 2 whenever that is in sync.
@@ -36,7 +37,7 @@ COMMIT_WITHIN = 4
 QUICK_RETRIES = {
     "reconnect.backoff.max.ms": 300,
     "retry.backoff.max.ms": 300,
-    "topic.metadata.refresh.interval.ms": 1000,
+    "topic.metadata.refresh.interval.ms": 2000,
     "socket.connection.setup.timeout.ms": 1000,
 }
 PRODUCER = {"enable.idempotence": True, "acks": "all", "message.timeout.ms": 0, "linger.ms": 10}
@@ -44,7 +45,8 @@ CONSUMER = {
     "enable.auto.commit": False,
     "auto.offset.reset": "error",
     "check.crcs": True,
-    "fetch.wait.max.ms": 200,
+    "fetch.wait.max.ms": 300,
+    "fetch.min.bytes": 10_000,
     "fetch.error.backoff.ms": 100,
 }
 # How a consumer reports that its position is no longer in the log.
@@ -160,7 +162,7 @@ class Records:
 
         producer = Producer(self._settings(name) | PRODUCER)
         while not self._stop_writing.wait(BURST_SECONDS):
-            for place in chance.choices(self._places, k=BURST):
+            for place in chance.choices(chance.sample(self._places, 2), k=BURST):
                 size = LARGE_BYTES if chance.random() < LARGE_SHARE else chance.randrange(200)
                 value = f"{name} {self._sent[name, place]} {chance.randbytes(size // 2).hex()}"
                 self._history.sent.append(Seen(place, None, value))
@@ -179,7 +181,7 @@ class Records:
                 uncommitted.pop((partition.topic, partition.partition), None)
 
         consumer.subscribe(list(TOPICS), on_revoke=disown, on_lost=disown)
-        while not self._stop_reading.wait(0.1):
+        while not self._stop_reading.wait(COMMIT_SECONDS):
             # One at a time: a batch may hold records of a partition that was revoked while it filled.
             while (message := consumer.poll(0)) is not None:
                 if error := message.error():
