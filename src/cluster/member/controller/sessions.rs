@@ -43,11 +43,7 @@ impl Controller {
         let has_caught_up = contact.applied >= active.fenced_at.get(&node).copied().unwrap_or(active.first_index);
         match (broker.fenced, contact.is_stopping) {
             (false, true) => self.fence(cx, node, "is stopping"),
-            (true, false) if has_caught_up => {
-                if self.decide(cx, Urgency::Essential, |draft| draft.unfence_broker(node)) {
-                    tracing::info!("broker {node} is back, and no longer fenced");
-                }
-            }
+            (true, false) if has_caught_up => self.unfence(cx, node),
             _ => {}
         }
     }
@@ -114,6 +110,12 @@ impl Controller {
             active.pending.brokers().filter(|broker| !broker.fenced && is_silent(broker.id, broker.incarnation));
         for node in Vec::from_iter(silent.map(|broker| broker.id)) {
             self.fence(cx, node, "has been silent for broker.session.timeout.ms");
+        }
+    }
+
+    fn unfence(&mut self, cx: &mut Context, node: i32) {
+        if self.decide(cx, Urgency::Essential, |draft| draft.unfence_broker(node)) {
+            tracing::info!("broker {node} is back, and no longer fenced");
         }
     }
 
