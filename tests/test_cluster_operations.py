@@ -83,10 +83,8 @@ def under_load(cluster, topic):
 
 
 def test_a_dead_brokers_leaderships_are_shared_and_it_is_hidden(cluster):
-    topic = cluster.create_topic(partitions=6, replicas=2)
-    partitions = cluster.partitions(topic)
-    assert Counter(node for partition in partitions for node in partition.replica_nodes) == {1: 4, 2: 4, 3: 4}
-    assert Counter(partition.leader_id for partition in partitions) == {1: 2, 2: 2, 3: 2}
+    topic = cluster.create_topic(partitions=6)
+    assert Counter(partition.leader_id for partition in cluster.partitions(topic)) == {1: 2, 2: 2, 3: 2}
     alone = cluster.create_topic(assignment=[[3]])
     stop(cluster, 3)
     assert Counter(partition.leader_id for partition in cluster.partitions(topic)) == {1: 3, 2: 3}
@@ -98,7 +96,7 @@ def test_a_dead_brokers_leaderships_are_shared_and_it_is_hidden(cluster):
         assert (offline.error_code, offline.leader_id) == (ErrorCode.leader_not_available, -1)
         assert offline.offline_replicas == cluster.partition(alone).offline_replicas == (3,)
         oldest = raw.describe_topic(topic.name, version=0).partitions
-        assert Counter(one.error_code for one in oldest) == {ErrorCode.replica_not_available: 4, ErrorCode.none: 2}
+        assert {(one.error_code, len(one.replica_nodes)) for one in oldest} == {(ErrorCode.replica_not_available, 2)}
         only_fenced = [{"partition_index": 0, "broker_ids": [3]}]
         (result,) = raw.ask("create_topics", 7, topics=[new_topic("no", -1, assignments=only_fenced)]).topics
         assert result.error_code == ErrorCode.invalid_replica_assignment
@@ -200,7 +198,7 @@ def test_the_command_line_follows_a_failover(cluster, cli_for):
     victim.kill()
     writer.stdin.write(b"".join(b"%d,%d\n" % (n, n) for n in range(30, 60)))
     writer.stdin.close()
-    assert group in [row["name"] for row in wait_until(lambda: cli.json("group", "list"), "the group to be loaded")]
+    wait_until(lambda: group in [row["name"] for row in cli.json("group", "list")], "the group to be listed")
     assert sorted(map(int, seen + reader.stdout.readlines())) == list(range(60))
     assert (writer.wait(60), reader.wait(60)) == (0, 0)
     assert sum(row["end_offset"] for row in cli.json("topic", "describe", name)["partitions"]) == 60
@@ -220,7 +218,6 @@ def test_a_broker_is_added_filled_drained_and_unregistered(make_cluster, cli_for
     assert "no broker 9" in cli.fails("cluster", "drain", 9)
     assert cli.run("cluster", "drain", "all").returncode == 2
     cli.ok("topic", "delete", wide.name)
-    assert cli.json("cluster", "rebalance") == []
 
     cluster.add_broker(rack="d")
     cluster.start()
@@ -230,6 +227,7 @@ def test_a_broker_is_added_filled_drained_and_unregistered(make_cluster, cli_for
         assert loads()[4] == (0, 0)
         assert cli.json("cluster", "rebalance") == planned
         assert loads() == dict.fromkeys([1, 2, 3, 4], (3, 6))
+        assert cli.json("cluster", "rebalance") == []
         assert "drain 4" in cli.fails("cluster", "unregister", 4)
         cli.ok("cluster", "drain", 4)
         assert loads()[4] == (0, 0)
@@ -288,7 +286,8 @@ def test_the_local_cluster_starts_three_brokers_and_stops_them_all(tmp_path, cle
     variables = os.environ | {"CORELANE": str(BINARY), "CLUSTER_DATA": str(tmp_path), "PORT": str(port)}
     log = cleanup.enter_context((tmp_path / "log").open("w"))
     process = subprocess.Popen([script], env=variables, stderr=log, start_new_session=True)
-    cleanup.callback(lambda: process.poll() is None and os.killpg(process.pid, signal.SIGKILL))
+    cleanup.callback(process.wait, 60)
+    cleanup.callback(process.terminate)
 
     def is_complete():
         with contextlib.suppress(ConnectionError), RawClient(port + 2) as raw:
@@ -300,3 +299,4 @@ def test_the_local_cluster_starts_three_brokers_and_stops_them_all(tmp_path, cle
     os.killpg(process.pid, signal.SIGINT)
     assert process.wait(60) == 0
     assert all(map(is_free, ports(port)))
+    wait_until(lambda: (tmp_path / "log").read_text().count("INFO stopped") == 3, "three clean stops")

@@ -155,7 +155,7 @@ fn wait(cluster: &mut Cluster, moves: &[Move]) -> anyhow::Result<()> {
             last_unhindered = Instant::now();
         } else if last_unhindered.elapsed() > PATIENCE_WITH_OBSTACLES {
             let why = obstacle(&survey, first, its_placement).unwrap_or_default();
-            bail!("{} cannot finish moving, because {why}; run the command again to go on", first.partition);
+            bail!("{} is stuck, because {why}; the moves that have begun stay in force", first.partition);
         }
         std::thread::sleep(pause);
         pause = (pause * 3 / 2).min(SLOWEST_POLL);
