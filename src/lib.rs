@@ -25,6 +25,7 @@ mod server;
 #[cfg(test)]
 mod simulation;
 mod storage;
+mod tls;
 mod txn;
 
 #[doc(hidden)]

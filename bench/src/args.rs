@@ -1,9 +1,10 @@
 //! The options that all modes with a broker share, and parsers for values with units.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use corelane::client::{self, Cluster, Connection, Options};
+use corelane::client::{self, Cluster, Connection, Options, Security};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::engine::Usage;
@@ -18,6 +19,9 @@ pub struct RunArgs {
     #[arg(long, short, default_value = "127.0.0.1:9092", value_name = "HOST:PORT")]
     #[arg(aliases = ["bootstrap-server", "broker-list"])]
     pub brokers: String,
+    /// A file with settings for TLS and SASL, as in Kafka's client.properties
+    #[arg(long, env = "CORELANE_COMMAND_CONFIG", value_name = "FILE")]
+    command_config: Option<PathBuf>,
     /// Records or commits per second in all, or "max"; a list gives one run each
     #[arg(long, default_value = "max", value_delimiter = ',', value_parser = rate)]
     pub rate: Vec<Rate>,
@@ -56,12 +60,12 @@ impl RunArgs {
         Usage::of(&self.broker_pid)?;
         let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).context("cannot raise the limit on open files")?;
-        Ok(Cluster::connect(&self.brokers, self.client_options())?)
+        Ok(Cluster::connect(&self.brokers, self.client_options()?)?)
     }
 
     /// A connection of its own to one node.
     pub fn connect(&self, cluster: &mut Cluster, node: i32) -> client::Result<Connection> {
-        Connection::connect(&cluster.node_address(node)?, &self.client_options())
+        Connection::connect(&cluster.node_address(node)?, cluster.options())
     }
 
     /// The timeout as requests carry it.
@@ -69,14 +73,15 @@ impl RunArgs {
         i32::try_from(self.timeout.as_millis()).unwrap_or(i32::MAX)
     }
 
-    fn client_options(&self) -> Options {
-        Options {
+    fn client_options(&self) -> Result<Options> {
+        Ok(Options {
+            security: self.command_config.as_deref().map(Security::from_file).transpose()?.unwrap_or_default(),
             client_id: crate::engine::CLIENT_ID,
             connect_timeout: self.timeout,
             request_timeout: self.timeout,
             retry_timeout: self.timeout,
             ..Options::default()
-        }
+        })
     }
 }
 

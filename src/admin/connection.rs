@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::io::Write;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::select;
@@ -11,12 +12,16 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::spawn_local;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_rustls::TlsAcceptor;
 
 use super::reply::Refusal;
 use super::{Admin, routes};
+use crate::security::audit;
+use crate::tls::{self, Acceptor};
 
 /// For a client to take an answer and to send the whole of its next request.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -27,15 +32,18 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 /// Each connection holds a clone, and is counted by it.
 type Slot = Rc<()>;
 
-pub async fn accept_loop(listener: TcpListener, admin: Admin, max_connections: usize) {
+pub async fn accept_loop(listener: TcpListener, tls: Option<Arc<Acceptor>>, admin: Admin, max_connections: usize) {
     let (slot, mut is_failing) = (Slot::default(), false);
     loop {
         let accepted = listener.accept().await;
         let was_failing = std::mem::replace(&mut is_failing, accepted.is_err());
         match accepted {
-            Ok((stream, _)) if Rc::strong_count(&slot) <= max_connections => {
-                spawn_local(serve(stream, admin.clone(), slot.clone()));
-            }
+            Ok((stream, _)) if Rc::strong_count(&slot) <= max_connections => match &tls {
+                Some(tls) => drop(spawn_local(serve_with_tls(stream, tls.clone(), admin.clone(), slot.clone()))),
+                None => drop(spawn_local(serve(stream, admin.clone(), slot.clone()))),
+            },
+            // Saying why would take a handshake.
+            Ok(_) if tls.is_some() => {}
             Ok((stream, _)) => turn_away(stream, max_connections),
             Err(error) => {
                 if !was_failing {
@@ -49,12 +57,37 @@ pub async fn accept_loop(listener: TcpListener, admin: Admin, max_connections: u
 
 /// Answers without reading, so that the descriptor is free again at once.
 fn turn_away(stream: TcpStream, limit: usize) {
-    let status = StatusCode::SERVICE_UNAVAILABLE;
-    let body =
-        Refusal::new(status, format!("the broker already has {limit} HTTP connections, which is its limit")).body();
-    let head = format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Type: application/json\r\n");
+    let why = format!("the broker already has {limit} HTTP connections, which is its limit");
     if let Ok(mut stream) = stream.into_std() {
-        let _ = stream.write_all(format!("{head}Content-Length: {}\r\n\r\n{body}", body.len()).as_bytes());
+        let _ = stream.write_all(last_words(StatusCode::SERVICE_UNAVAILABLE, why).as_bytes());
+    }
+}
+
+fn last_words(status: StatusCode, why: String) -> String {
+    let body = Refusal::new(status, why).body();
+    let head = format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Type: application/json\r\n");
+    format!("{head}Content-Length: {}\r\n\r\n{body}", body.len())
+}
+
+async fn serve_with_tls(mut stream: TcpStream, tls: Arc<Acceptor>, admin: Admin, slot: Slot) {
+    let Ok(peer) = stream.peer_addr() else { return };
+    let handshake = async {
+        let mut first = [0];
+        if stream.peek(&mut first).await? == 1 && first[0].is_ascii_uppercase() {
+            // Unread bytes would make the close a reset, which may overtake the answer.
+            stream.try_read(&mut vec![0; MAX_HEAD_BYTES])?;
+            let answer = last_words(StatusCode::BAD_REQUEST, "this port speaks HTTPS; use https://".into());
+            return stream.write_all(answer.as_bytes()).await.map(|()| None);
+        }
+        TlsAcceptor::from(tls.config()).accept(stream).await.map(Some).map_err(tls::explain)
+    };
+    match timeout(tls.handshake_timeout(), handshake).await {
+        Ok(Ok(Some(stream))) => serve(stream, admin, slot).await,
+        Ok(Err(error)) if error.kind() == std::io::ErrorKind::InvalidData => {
+            let line = format_args!("closed the HTTPS connection from {peer}: {error}");
+            audit::failed_login((peer.ip(), error.to_string()), line);
+        }
+        _ => {}
     }
 }
 
@@ -65,7 +98,7 @@ struct Connection {
     _slot: Slot,
 }
 
-async fn serve(stream: TcpStream, admin: Admin, _slot: Slot) {
+async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + 'static, admin: Admin, _slot: Slot) {
     let connection = Rc::new(Connection { admin, deadline: Cell::new(Some(Instant::now() + PATIENCE)), _slot });
     let service = service_fn(|request: Request<_>| {
         let (connection, (request, _)) = (connection.clone(), request.into_parts());

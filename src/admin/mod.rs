@@ -22,6 +22,7 @@ use crate::broker::Node;
 use crate::cluster::ControlView;
 use crate::config::BrokerConfig;
 use crate::runtime::{self, SocketOptions};
+use crate::tls::Acceptor;
 
 const BACKLOG: i32 = 1024;
 
@@ -46,14 +47,15 @@ pub struct Admin {
 
 impl Admin {
     /// Answers from now on, so that `/v1/ready` can say that the broker is starting. `None` turns HTTP off.
-    pub fn start(address: Option<&str>, max_connections: usize) -> anyhow::Result<Self> {
+    pub fn start(address: Option<&str>, tls: Option<Arc<Acceptor>>, max_connections: usize) -> anyhow::Result<Self> {
         let admin = Self::default();
         if let Some(address) = address {
             let listener = bind(address).with_context(|| {
                 format!("cannot listen on {address} for HTTP; set admin.listener to another address, or to nothing")
             })?;
-            admin.spawn(listener, max_connections).context("cannot start the HTTP thread")?;
-            tracing::info!("listening on http://{address}");
+            let scheme = if tls.is_some() { "https" } else { "http" };
+            admin.spawn(listener, tls, max_connections).context("cannot start the HTTP thread")?;
+            tracing::info!("listening on {scheme}://{address}");
         }
         Ok(admin)
     }
@@ -71,12 +73,13 @@ impl Admin {
         self.phase.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    fn spawn(&self, listener: TcpListener, max_connections: usize) -> std::io::Result<()> {
+    fn spawn(&self, listener: TcpListener, tls: Option<Arc<Acceptor>>, max_connections: usize) -> std::io::Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
         let admin = self.clone();
         let serve = move || {
-            tokio::task::LocalSet::new().block_on(&runtime, connection::accept_loop(listener, admin, max_connections));
+            tokio::task::LocalSet::new()
+                .block_on(&runtime, connection::accept_loop(listener, tls, admin, max_connections));
         };
         std::thread::Builder::new().name("http".into()).spawn(serve).map(drop)
     }

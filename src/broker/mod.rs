@@ -9,7 +9,6 @@ mod report;
 mod transactions;
 
 use std::cell::{OnceCell, RefCell};
-use std::net::TcpStream;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -28,7 +27,7 @@ use crate::coordinator::Service;
 use crate::group::GroupService;
 use crate::partition::{LogId, Partitions};
 use crate::replication::{Channel, Hello, Purpose, Replication};
-use crate::runtime::{Budget, Helper, Mailbox};
+use crate::runtime::{Budget, Helper, Mailbox, Released};
 use crate::storage::{StorageError, owner_shard};
 use crate::txn::Transactions;
 
@@ -150,7 +149,7 @@ impl Shard {
     }
 
     /// Serves a broker that has said `hello`, until the connection ends.
-    pub async fn serve_peer(self: Rc<Self>, stream: TcpStream, hello: Hello) {
+    pub async fn serve_peer(self: Rc<Self>, stream: Released, hello: Hello) {
         let Ok(channel) = Channel::new(stream) else { return };
         match hello.purpose {
             Purpose::Follow { .. } => self.replication.lead(channel, hello).await,

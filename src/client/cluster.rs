@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use super::connection::{Connection, Options};
 use super::error::{Error, Result, check};
+use crate::security::Protocol;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(5);
 const MAX_BACKOFF: Duration = Duration::from_millis(250);
@@ -56,6 +57,10 @@ impl Cluster {
         };
         cluster.any()?;
         Ok(cluster)
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.options
     }
 
     /// A connection to some live broker.
@@ -244,7 +249,8 @@ fn name_missing_topic(error: Error, topic: &str) -> Error {
 
 /// Kafka's clients accept an address copied from `listeners`.
 fn without_scheme(address: &str) -> String {
-    address.strip_prefix("PLAINTEXT://").unwrap_or(address).to_owned()
+    let scheme = address.split_once("://").filter(|(scheme, _)| Protocol::from_name(scheme).is_some());
+    scheme.map_or(address, |(_, rest)| rest).to_owned()
 }
 
 pub fn join_address(host: &str, port: i32) -> String {

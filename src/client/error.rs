@@ -14,8 +14,11 @@ pub enum Error {
     Unreachable { address: String, reason: String },
     #[error("lost the connection to the broker at {address}: {reason}")]
     Disconnected { address: String, reason: String },
-    #[error("the server at {address} does not answer as a plaintext Kafka listener does: {reason}")]
+    #[error("the server at {address} does not answer as a Kafka listener does: {reason}")]
     BadResponse { address: String, reason: String },
+    /// TLS or SASL failed, and would fail again.
+    #[error("no access to the broker at {address}: {reason}")]
+    Security { address: String, reason: String },
     #[error("the broker at {address} serves no version of {api} that this client can use")]
     Unsupported { address: String, api: String },
     #[error("cannot encode a request: {0}")]
@@ -70,6 +73,7 @@ pub(super) fn io_reason(error: &io::Error) -> String {
     match error.kind() {
         io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => "timed out".to_owned(),
         io::ErrorKind::UnexpectedEof => "closed by the other side".to_owned(),
+        _ if error.raw_os_error().is_none() && error.kind() == io::ErrorKind::Other => error.to_string(),
         _ => error.to_string().split(" (os error").next().unwrap_or_default().to_lowercase(),
     }
 }

@@ -6,7 +6,10 @@ use std::time::Duration;
 use super::given::Given;
 use super::listeners::{host_and_port, listeners};
 use super::setting::cpus;
-use super::{AccessConfig, ConfigError, Overrides, QuorumConfig, ReplicationConfig, TopicConfig, TransactionConfig};
+use super::{
+    AccessConfig, ConfigError, Overrides, QuorumConfig, ReplicationConfig, TopicConfig, TransactionConfig,
+    TransportConfig,
+};
 use crate::security::Protocol;
 
 /// What `server.properties` and `--set` say, checked and typed. Defaults of topic settings are not here: they can
@@ -52,6 +55,8 @@ pub struct BrokerConfig {
     pub initial_task_delay: Duration,
     /// Only `load` fills it in.
     pub access: AccessConfig,
+    /// Likewise.
+    pub transport: TransportConfig,
     pub quorum: QuorumConfig,
     pub replication: ReplicationConfig,
     pub cleaner: CleanerConfig,
@@ -145,6 +150,7 @@ impl BrokerConfig {
             rack: given.optional("broker.rack"),
             replication: ReplicationConfig::new(&given, &listeners)?,
             access: AccessConfig::default(),
+            transport: TransportConfig::default(),
             quorum,
             listeners,
             controller_listener: controller_listeners.into_iter().next(),

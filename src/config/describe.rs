@@ -68,7 +68,7 @@ pub fn describe_broker(
         let sensitive = table::is_sensitive(name);
         Some(ConfigEntry {
             documentation: match table::ignored(name)? {
-                _ if config.access.used.contains(name) => "A setting of one listener.".into(),
+                _ if config.access.used.contains(name) => "A setting of one listener, or of TLS.".into(),
                 group => group.meaning(),
             },
             name: name.clone(),

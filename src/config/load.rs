@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 
 use super::given::Given;
 use super::setting::Quoted;
-use super::{AccessConfig, BrokerConfig, Notice, Overrides, notice, properties, support, table};
+use super::{
+    AccessConfig, BrokerConfig, Notice, Overrides, TransportConfig, notice, properties, support, table, transport,
+};
 
 /// Far more than any real file, and little enough that a wrong path costs nothing.
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -29,27 +31,28 @@ pub enum ConfigError {
 
 /// Reads the settings of a broker that is about to start. Each of `overrides` is `KEY=VALUE`, and wins over the file.
 pub fn load(file: Option<&Path>, overrides: &[String]) -> Result<Loaded, ConfigError> {
-    load_with(file, overrides, |config| {
+    load_with(file, overrides, |config, settings| {
+        transport::refuse_unknown(settings)?;
         support::check(config)?;
         config.access = AccessConfig::new(config)?;
+        config.transport = TransportConfig::new(config)?;
         Ok(())
     })
 }
 
 /// As `load`, but accepts a file meant for Apache Kafka or for a cluster. No broker may be started from the result.
 pub fn load_for_inspection(file: Option<&Path>, overrides: &[String]) -> Result<Loaded, ConfigError> {
-    load_with(file, overrides, |_| Ok(()))
+    load_with(file, overrides, |_, _| Ok(()))
 }
 
 fn load_with(
     file: Option<&Path>,
     overrides: &[String],
-    complete: impl FnOnce(&mut BrokerConfig) -> Result<(), ConfigError>,
+    complete: impl FnOnce(&mut BrokerConfig, &Overrides) -> Result<(), ConfigError>,
 ) -> Result<Loaded, ConfigError> {
     let mut settings = Overrides::new();
     if let Some(path) = file {
-        let pairs = read(path).map_err(|error| error.to_string()).and_then(|bytes| properties::parse(&bytes));
-        settings.extend(pairs.map_err(|why| ConfigError::File { path: path.into(), why })?);
+        settings.extend(read_pairs(path)?);
     }
     let empty_file = file.filter(|_| settings.is_empty());
     for pair in overrides {
@@ -68,10 +71,16 @@ fn load_with(
         }
     }
     let mut config = BrokerConfig::new(given)?;
-    complete(&mut config)?;
+    complete(&mut config, &settings)?;
     let mut notices = notice::at_start(&settings, &config);
     notices.extend(empty_file.map(|path| Notice::warning(format!("{path:?} has no settings, so the defaults apply"))));
+    notices.extend(config.transport.warnings.iter().cloned().map(Notice::warning));
     Ok(Loaded { config, notices })
+}
+
+pub(super) fn read_pairs(path: &Path) -> Result<Vec<(String, String)>, ConfigError> {
+    let pairs = read(path).map_err(|error| error.to_string()).and_then(|bytes| properties::parse(&bytes));
+    pairs.map_err(|why| ConfigError::File { path: path.into(), why })
 }
 
 fn read(path: &Path) -> io::Result<Vec<u8>> {

@@ -3,6 +3,7 @@
 mod access;
 mod alter;
 mod broker;
+mod client;
 mod describe;
 mod given;
 mod layers;
@@ -21,10 +22,12 @@ mod table;
 mod tests;
 mod topic;
 mod transactions;
+mod transport;
 
 pub use access::{AccessConfig, SaslConfig, refuse_secret_arguments};
 pub use alter::{AlterError, Alteration, Operation, Scope, alter, validate_broker, validate_topic};
 pub use broker::{BrokerConfig, CleanerConfig, GroupConfig, Listener, PreflightMode};
+pub use client::ClientSecurity;
 pub use describe::{ConfigEntry, describe_broker, describe_cluster_defaults, describe_topic};
 pub use load::{ConfigError, load, load_for_inspection};
 pub use notice::Notice;
@@ -32,6 +35,7 @@ pub use quorum::{ControllerAddress, QuorumConfig};
 pub use replication::ReplicationConfig;
 pub use topic::TopicConfig;
 pub use transactions::TransactionConfig;
+pub use transport::TransportConfig;
 
 /// Settings by name, as text: what a topic overrides, or the defaults set on a running broker.
 pub type Overrides = std::collections::BTreeMap<String, String>;

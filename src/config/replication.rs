@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::given::Given;
 use super::{ConfigError, Listener};
+use crate::security::Protocol;
 
 const SELECTORS: &str = "org.apache.kafka.common.replica.";
 
@@ -41,11 +42,21 @@ impl ReplicationConfig {
 fn inter_broker_listener(given: &Given, listeners: &[Listener]) -> Result<String, ConfigError> {
     const NAME: &str = "inter.broker.listener.name";
     let named = |name: &str| listeners.iter().find(|listener| listener.name.eq_ignore_ascii_case(name));
+    const PROTOCOL: &str = "security.inter.broker.protocol";
+    let protocol = Protocol::from_name(given.text(PROTOCOL));
     let found = match given.text(NAME) {
+        "" if let Some(protocol) = protocol => {
+            named(protocol.name()).or(listeners.iter().find(|it| it.protocol == protocol)).or(listeners.first())
+        }
         "" => named("PLAINTEXT").or(listeners.first()),
         name => named(name),
     };
     match found {
+        Some(listener) if !given.text(PROTOCOL).is_empty() && protocol != Some(listener.protocol) => {
+            let why =
+                format_args!("brokers would reach each other at {}, which uses {}", listener.name, listener.protocol);
+            Err(given.invalid(PROTOCOL, why))
+        }
         None if !listeners.is_empty() => Err(given.invalid(NAME, "expected one of the listeners for clients")),
         found => Ok(found.map(|listener| listener.name.clone()).unwrap_or_default()),
     }

@@ -7,9 +7,6 @@ use super::listeners::host_name;
 use super::quorum::{BOOTSTRAP_SERVERS, VOTERS};
 use super::setting::Quoted;
 use super::{BrokerConfig, ConfigError};
-use crate::security::Protocol;
-
-const PLAINTEXT_ONLY: &str = "this version of Corelane has no TLS or SASL, and will not serve in the clear instead";
 
 pub(super) fn check(config: &BrokerConfig) -> Result<(), ConfigError> {
     check_no_zookeeper(config)?;
@@ -102,16 +99,10 @@ fn is_own_controller(config: &BrokerConfig, host: &str, port: u16) -> bool {
 
 fn check_security(config: &BrokerConfig) -> Result<(), ConfigError> {
     let given = &config.given;
-    for listener in config.listeners.iter().chain(&config.controller_listener) {
-        let protocol = listener.protocol;
-        if protocol != Protocol::Plaintext {
-            let why = format_args!("{} uses {protocol}, but {PLAINTEXT_ONLY}", listener.name);
-            return Err(unsupported(config, "listeners", why));
-        }
-    }
-    let between_brokers = given.text("security.inter.broker.protocol");
-    if !between_brokers.is_empty() && !between_brokers.eq_ignore_ascii_case("PLAINTEXT") {
-        return Err(unsupported(config, "security.inter.broker.protocol", PLAINTEXT_ONLY));
+    if let Some(listener) = config.listeners.iter().find(|listener| listener.protocol.has_sasl()) {
+        let why =
+            format_args!("{} uses {}, but this version of Corelane has no SASL", listener.name, listener.protocol);
+        return Err(unsupported(config, "listeners", why));
     }
     for guard in ["authorizer.class.name", "create.topic.policy.class.name", "alter.config.policy.class.name"] {
         if !given.text(guard).is_empty() {

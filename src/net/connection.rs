@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::task::Poll;
 use std::time::{Duration, Instant};
@@ -42,7 +42,7 @@ struct Connection {
 }
 
 pub async fn serve(
-    stream: TcpStream,
+    socket: Socket,
     peer: SocketAddr,
     service: impl Service,
     memory: FrameMemory,
@@ -50,10 +50,13 @@ pub async fn serve(
 ) {
     let _open = OpenConnection::count();
     let served = async {
-        let connection = Connection::new(Socket::new(stream)?);
+        let connection = Connection::new(socket);
         match connection.run(&service, &memory, limits).await {
             Close::HandOver(take) => take(connection.socket.release()?),
-            close => return Err(close),
+            close => {
+                connection.socket.close();
+                return Err(close);
+            }
         }
         Ok(())
     };

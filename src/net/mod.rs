@@ -2,20 +2,23 @@
 
 mod connection;
 mod frames;
+mod handshake;
 mod listener;
 mod memory;
 mod output;
 
-use std::net::TcpStream;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::LocalBoxFuture;
 
 pub use connection::{ConnectionLimits, serve};
+pub use handshake::{Handshakes, open};
 pub use listener::{ConnectionSlot, accept_loop};
 pub use memory::FrameMemory;
 pub use output::{Part, Response};
+
+use crate::runtime::Released;
 
 /// Frames up to this size are read together.
 pub const SMALL_FRAME: usize = 64 << 10;
@@ -28,7 +31,7 @@ pub enum Close {
     Quietly,
     Because(String),
     /// It goes on under another protocol. The peer sends nothing more until it hears from the new owner.
-    HandOver(Box<dyn FnOnce(TcpStream)>),
+    HandOver(Box<dyn FnOnce(Released)>),
 }
 
 impl From<std::io::Error> for Close {

@@ -39,6 +39,8 @@ pub struct FetchLimits {
     pub min_bytes: usize,
     /// Told of new records, if this shard has less than `min_bytes` now.
     pub alarm: Option<Weak<Alarm>>,
+    /// Whether records may go from file to socket as they are, which TLS rules out.
+    pub splice: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -65,12 +67,18 @@ impl Fetched {
 struct Allowance {
     bytes: usize,
     nothing_yet: bool,
+    splice: bool,
 }
 
 impl Allowance {
     fn limits(&self, fetch: &PartitionFetch, fetched: &Fetched) -> ReadLimits {
         let below = if fetch.isolation == Isolation::Committed { fetched.last_stable } else { fetched.high_watermark };
-        ReadLimits { below, max_bytes: fetch.max_bytes.min(self.bytes), at_least_one: self.nothing_yet, splice: true }
+        ReadLimits {
+            below,
+            max_bytes: fetch.max_bytes.min(self.bytes),
+            at_least_one: self.nothing_yet,
+            splice: self.splice,
+        }
     }
 
     fn spend(&mut self, records: &Records) {
@@ -86,7 +94,7 @@ impl Partitions {
         fetches: Vec<PartitionFetch>,
         limits: FetchLimits,
     ) -> Vec<Result<Fetched, PartitionError>> {
-        let mut allowance = Allowance { bytes: limits.max_bytes, nothing_yet: true };
+        let mut allowance = Allowance { bytes: limits.max_bytes, nothing_yet: true, splice: limits.splice };
         let mut results = Vec::with_capacity(fetches.len());
         for fetch in &fetches {
             match self

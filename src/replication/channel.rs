@@ -5,14 +5,17 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
-use std::net::TcpStream;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::runtime::{Socket, timeout};
+use crate::client::login::{self, LoggingIn};
+use crate::config::ClientSecurity;
+use crate::runtime::{Released, Socket, on_own_thread, timeout};
+use crate::security::sasl::Login;
+use crate::tls;
 
 const SIGN_OF_LIFE: Duration = Duration::from_secs(1);
 /// A peer that is silent, or takes nothing, for this long is given up.
@@ -34,12 +37,33 @@ pub struct Frames<'a> {
 }
 
 impl Channel {
-    pub fn new(stream: TcpStream) -> io::Result<Self> {
-        Socket::new(stream).map(Self)
+    pub fn new(stream: Released) -> io::Result<Self> {
+        Socket::adopt(stream).map(Self)
     }
 
-    pub(super) async fn connect(host: &str, port: u16) -> io::Result<Self> {
-        Socket::connect(host, port).await.map(Self)
+    pub(super) async fn connect(host: &str, port: u16, security: &ClientSecurity) -> io::Result<Self> {
+        let mut socket = Socket::connect(host, port).await?;
+        if let Some(connector) = &security.tls {
+            let session = socket.handshake(connector.start(host)?, None, SILENCE).await;
+            socket.encrypt(session.map_err(tls::explain_handshake)?);
+        }
+        let channel = Self(socket);
+        if let Some(login) = &security.login {
+            channel.log_in(login).await?;
+        }
+        Ok(channel)
+    }
+
+    /// As any Kafka client does. The other side sends nothing unasked, so no bytes are left behind.
+    async fn log_in(&self, login: &Login) -> io::Result<()> {
+        let (mut state, first) = LoggingIn::start(login.clone(), "corelane-broker".into());
+        let (mut frames, mut next) = (self.frames(login::MAX_RESPONSE_BYTES), Ok(Some(first)));
+        while let Some(request) = next.map_err(io::Error::other)? {
+            self.send_raw([request.into()].into()).await?;
+            let response = frames.next_raw().await?;
+            (next, state) = on_own_thread("login", move || (state.step(response), state)).await?;
+        }
+        Ok(())
     }
 
     pub fn frames(&self, max_frame: usize) -> Frames<'_> {
@@ -95,18 +119,21 @@ impl Channel {
 impl Frames<'_> {
     /// The next frame's head and batches.
     pub async fn next<Head: DeserializeOwned>(&mut self) -> io::Result<(Head, Bytes)> {
-        let len = loop {
-            match self.take(4).await?.get_u32() as usize {
-                0 => {}
-                len if (4..=self.max_frame).contains(&len) => break len,
-                len => return Err(io::Error::other(format!("it announced a frame of {len} bytes"))),
-            }
-        };
-        let mut frame = self.take(len).await?;
+        let mut frame = self.next_raw().await?;
         let head_len = frame.get_u32() as usize;
         let head = frame.get(..head_len).and_then(|head| postcard::from_bytes(head).ok());
         let head = head.ok_or_else(|| io::Error::other("it sent a message that this release cannot read"))?;
         Ok((head, frame.slice(head_len..)))
+    }
+
+    async fn next_raw(&mut self) -> io::Result<Bytes> {
+        loop {
+            match self.take(4).await?.get_u32() as usize {
+                0 => {}
+                len if (4..=self.max_frame).contains(&len) => return self.take(len).await,
+                len => return Err(io::Error::other(format!("it announced a frame of {len} bytes"))),
+            }
+        }
     }
 
     async fn take(&mut self, len: usize) -> io::Result<Bytes> {

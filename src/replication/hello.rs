@@ -72,8 +72,9 @@ impl Replication {
             io::Error::other(format!("it has no listener {listener}, which is inter.broker.listener.name here"))
         })?;
         let hello = Hello { broker: self.config.node_id, incarnation: self.controller.incarnation(), purpose };
+        let security = self.config.transport.to_brokers.as_ref().map_err(|why| io::Error::other(why.clone()))?;
         let opening = async {
-            let channel = Channel::connect(&endpoint.host, endpoint.port).await?;
+            let channel = Box::pin(Channel::connect(&endpoint.host, endpoint.port, security)).await?;
             channel.send_raw([hello.encode().into()].into()).await?;
             Ok(channel)
         };

@@ -29,3 +29,8 @@ impl Helper {
         reply.await
     }
 }
+
+/// For work that is too rare to keep a thread for.
+pub async fn on_own_thread<T: Send + 'static>(name: &str, job: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
+    Ok(Helper::start(name)?.run(job).await)
+}

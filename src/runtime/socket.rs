@@ -12,7 +12,9 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::{self, AddressFamily, Backlog, MsgFlags, SockFlag, SockType, SockaddrStorage, sockopt};
 
 use super::readiness::Watched;
-use super::{FileRegion, reply_channel, ring, timeout};
+use super::socket_tls::{self, Encrypted};
+use super::{FileRegion, Helper, on_own_thread, ring, timeout, yield_now};
+use crate::tls::Session;
 
 /// The most that an ordinary user may ask for by default. A small pipe makes splice dearer than a copy.
 const PIPE_BYTES: usize = 1 << 20;
@@ -67,12 +69,25 @@ impl Listener {
     }
 }
 
-pub struct Socket(Watched<TcpStream>);
+pub struct Socket {
+    tcp: Watched<TcpStream>,
+    tls: Option<Box<Encrypted>>,
+}
+
+/// A connection on its way to another shard.
+pub struct Released {
+    stream: TcpStream,
+    tls: Option<Box<Session>>,
+}
 
 impl Socket {
     pub fn new(stream: TcpStream) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
-        Ok(Self(Watched::new(stream)?))
+        Ok(Self { tcp: Watched::new(stream)?, tls: None })
+    }
+
+    pub fn adopt(Released { stream, tls }: Released) -> io::Result<Self> {
+        Ok(Self { tcp: Watched::new(stream)?, tls: tls.map(|session| Encrypted::new(*session)) })
     }
 
     pub async fn connect(host: &str, port: u16) -> io::Result<Self> {
@@ -86,35 +101,58 @@ impl Socket {
         }
         let watched = Watched::new(TcpStream::from(fd))?;
         watched.writable().await;
-        watched.socket.take_error()?.map_or(Ok(Self(watched)), Err)
+        watched.socket.take_error()?.map_or(Ok(Self { tcp: watched, tls: None }), Err)
+    }
+
+    /// Returns the session once it is established, for `encrypt`. A `helper` does the costly part.
+    pub async fn handshake(
+        &self,
+        session: Session,
+        helper: Option<&Helper>,
+        patience: Duration,
+    ) -> io::Result<Session> {
+        socket_tls::handshake(&self.tcp, session, helper, patience).await
+    }
+
+    pub fn encrypt(&mut self, session: Session) {
+        self.tls = Some(Encrypted::new(session));
+    }
+
+    /// Under TLS, tells the peer that nothing was cut off.
+    pub fn close(self) {
+        if let Some(tls) = &self.tls {
+            tls.close(&self.tcp.socket);
+        }
     }
 
     /// Gives the connection up, so that another shard can serve it.
-    pub fn release(self) -> io::Result<TcpStream> {
-        self.0.unwatch()?;
-        self.0.socket.try_clone()
+    pub fn release(self) -> io::Result<Released> {
+        self.tcp.unwatch()?;
+        Ok(Released { stream: self.tcp.socket.try_clone()?, tls: self.tls.map(|tls| Box::new(tls.into_session())) })
     }
 
     /// Call it only once `try_receive` has given less than was asked.
     pub async fn readable(&self) {
-        self.0.readable().await;
+        match &self.tls {
+            // It stopped only so as to decrypt in steps.
+            Some(tls) if tls.may_have_more() => yield_now().await,
+            _ => self.tcp.readable().await,
+        }
     }
 
     pub async fn hung_up(&self) {
-        self.0.hung_up().await;
-    }
-
-    async fn writable_within(&self, patience: Duration) -> io::Result<()> {
-        let stalled = || io::Error::other(format!("it took nothing of a response for {} s", patience.as_secs()));
-        timeout(patience, self.0.writable()).await.ok_or_else(stalled)
+        self.tcp.hung_up().await;
     }
 
     /// Appends at most `limit` bytes to `buffer`, within its capacity. `None` if nothing has arrived, 0 at the end.
     pub fn try_receive(&self, buffer: &mut Vec<u8>, limit: usize) -> io::Result<Option<usize>> {
+        if let Some(tls) = &self.tls {
+            return tls.try_receive(&self.tcp.socket, buffer, limit);
+        }
         let spare = buffer.spare_capacity_mut();
         // SAFETY: the kernel writes no more than the spare capacity.
         let received =
-            unsafe { libc::recv(self.0.socket.as_raw_fd(), spare.as_mut_ptr().cast(), limit.min(spare.len()), 0) };
+            unsafe { libc::recv(self.tcp.socket.as_raw_fd(), spare.as_mut_ptr().cast(), limit.min(spare.len()), 0) };
         let received = would_block(received)?;
         // SAFETY: the kernel has written that many more bytes.
         unsafe { buffer.set_len(buffer.len() + received.unwrap_or(0)) };
@@ -123,10 +161,13 @@ impl Socket {
 
     /// Sends some of `slices`, waiting until the socket takes any. `more` says that a splice follows at once.
     pub async fn send(&self, slices: &[IoSlice<'_>], more: bool, patience: Duration) -> io::Result<usize> {
+        if let Some(tls) = &self.tls {
+            return tls.send(&self.tcp, slices, patience).await;
+        }
         let flags = MsgFlags::from_bits_retain(libc::MSG_NOSIGNAL | if more { libc::MSG_MORE } else { 0 });
         loop {
-            match socket::sendmsg::<()>(self.0.socket.as_raw_fd(), slices, &[], flags, None) {
-                Err(nix::Error::EAGAIN | nix::Error::EINTR) => self.writable_within(patience).await?,
+            match socket::sendmsg::<()>(self.tcp.socket.as_raw_fd(), slices, &[], flags, None) {
+                Err(nix::Error::EAGAIN | nix::Error::EINTR) => writable_within(&self.tcp, patience).await?,
                 result => return Ok(result?),
             }
         }
@@ -134,6 +175,7 @@ impl Socket {
 
     /// Sends the start of `region`, at most a pipe's worth, and returns how much that was.
     pub async fn splice(&self, region: &FileRegion, patience: Duration) -> io::Result<usize> {
+        assert!(self.tls.is_none(), "a file must not pass a socket's encryption by");
         let pipe = match PIPES.with_borrow_mut(Vec::pop) {
             Some(pipe) => pipe,
             None => Rc::new(Pipe::new()?),
@@ -148,11 +190,11 @@ impl Socket {
         }
         let mut left = filled;
         while left > 0 {
-            let (from, to, no_offset) = (pipe.output.as_raw_fd(), self.0.socket.as_raw_fd(), std::ptr::null_mut());
+            let (from, to, no_offset) = (pipe.output.as_raw_fd(), self.tcp.socket.as_raw_fd(), std::ptr::null_mut());
             // SAFETY: both descriptors are open, and no memory is passed. The pages are already read, so it never waits.
             match would_block(unsafe { libc::splice(from, no_offset, to, no_offset, left, libc::SPLICE_F_NONBLOCK) })? {
                 Some(sent) => left -= sent,
-                None => self.writable_within(patience).await?,
+                None => writable_within(&self.tcp, patience).await?,
             }
         }
         // Only a pipe that is known to be empty is used again.
@@ -161,15 +203,19 @@ impl Socket {
     }
 }
 
+pub(super) async fn writable_within(socket: &Watched<TcpStream>, patience: Duration) -> io::Result<()> {
+    let stalled = || io::Error::other(format!("it took nothing of a response for {} s", patience.as_secs()));
+    timeout(patience, socket.writable()).await.ok_or_else(stalled)
+}
+
 /// Looking a name up can block for long, and is rare, so it gets a thread of its own.
 async fn resolve(host: &str, port: u16) -> io::Result<SocketAddr> {
     if let Ok(ip) = host.parse() {
         return Ok(SocketAddr::new(ip, port));
     }
-    let (host, (replier, reply)) = (host.to_owned(), reply_channel());
-    let look_up = move || replier.send((host, port).to_socket_addrs().map(|all| all.min_by_key(SocketAddr::is_ipv6)));
-    std::thread::Builder::new().name("resolver".into()).spawn(look_up)?;
-    reply.await?.ok_or_else(|| io::Error::other("the host has no address"))
+    let address = (host.to_owned(), port);
+    let look_up = move || address.to_socket_addrs().map(|all| all.min_by_key(SocketAddr::is_ipv6));
+    on_own_thread("resolver", look_up).await??.ok_or_else(|| io::Error::other("the host has no address"))
 }
 
 fn would_block(result: isize) -> io::Result<Option<usize>> {

@@ -11,19 +11,23 @@ use super::Resources;
 use crate::api::Dispatcher;
 use crate::broker::{Node, Shard};
 use crate::config::{BrokerConfig, Listener};
-use crate::net::{self, ConnectionLimits, ConnectionSlot, FrameMemory};
+use crate::net::{self, ConnectionLimits, ConnectionSlot, FrameMemory, Handshakes};
 use crate::runtime::{self, SocketOptions};
-use crate::security::Principal;
+use crate::tls::Acceptor;
 
 thread_local! {
     static FRAME_MEMORY: OnceCell<FrameMemory> = const { OnceCell::new() };
 }
 
-pub struct Listeners(Vec<(Arc<str>, TcpListener)>);
+pub struct Listeners(Vec<(Arc<str>, TcpListener, Option<Handshakes>)>);
 
 impl Listeners {
     pub fn bind(config: &BrokerConfig) -> anyhow::Result<Self> {
-        let bind_one = |listener: &Listener| Ok((listener.name.as_str().into(), open(config, listener)?));
+        let bind_one = |listener: &Listener| {
+            let start = |acceptor: &Arc<Acceptor>| Handshakes::start(acceptor.clone(), !listener.protocol.has_sasl());
+            let tls = config.transport.acceptor(&listener.name).map(start).transpose()?;
+            Ok((listener.name.as_str().into(), open(config, listener)?, tls))
+        };
         config.listeners.iter().map(bind_one).collect::<anyhow::Result<_>>().map(Self)
     }
 
@@ -31,15 +35,15 @@ impl Listeners {
     pub fn serve(self, node: &Node, resources: &Resources) {
         let Resources { request_bytes, max_connections, .. } = *resources;
         let slot = ConnectionSlot::default();
-        for (name, socket) in self.0 {
+        for (name, socket, tls) in self.0 {
             if let Ok(address) = socket.local_addr() {
                 tracing::info!("listening on {name}://{address} with {} shards", node.mailboxes.len());
             }
             let (mailboxes, slot, mut accepted) = (node.mailboxes.clone(), slot.clone(), 0);
             let deal = move |stream, peer, slot| {
-                let name = name.clone();
+                let (name, tls) = (name.clone(), tls.clone());
                 accepted += 1;
-                let start = move || runtime::spawn(serve_connection(stream, peer, name, slot, request_bytes));
+                let start = move || runtime::spawn(serve_connection(stream, peer, name, tls, slot, request_bytes));
                 mailboxes[accepted % mailboxes.len()].post(start);
             };
             node.mailboxes[0].post(move || runtime::spawn(net::accept_loop(socket, slot, max_connections, deal)));
@@ -51,14 +55,16 @@ async fn serve_connection(
     stream: TcpStream,
     peer: SocketAddr,
     listener: Arc<str>,
+    tls: Option<Handshakes>,
     _slot: ConnectionSlot,
     request_bytes: usize,
 ) {
+    let Some((socket, principal)) = net::open(stream, peer, tls.as_ref()).await else { return };
     let shard = Shard::current();
     let config = &shard.node.config;
     let limits = ConnectionLimits { max_frame: config.socket_request_max_bytes, max_idle: config.connections_max_idle };
     let memory = FRAME_MEMORY.with(|memory| memory.get_or_init(|| FrameMemory::new(request_bytes)).clone());
-    net::serve(stream, peer, Dispatcher::new(shard, listener, peer, Principal::anonymous()), memory, limits).await;
+    net::serve(socket, peer, Dispatcher::new(shard, listener, peer, principal), memory, limits).await;
 }
 
 pub fn open(config: &BrokerConfig, Listener { name, host, port, .. }: &Listener) -> anyhow::Result<TcpListener> {

@@ -41,7 +41,9 @@ pub fn run(config: BrokerConfig, open_files: u64, events: Events, on_ready: impl
     let listeners = listeners::Listeners::bind(&config)?;
     let quorum_listener = config.controller_listener.as_ref().map(|it| listeners::open(&config, it)).transpose()?;
     let quorum_listener = quorum_listener.map(|socket| (socket, resources.max_quorum_connections));
-    let admin = Admin::start(config.admin_listener.as_deref(), resources.max_http_connections)?;
+    let admin =
+        Admin::start(config.admin_listener.as_deref(), config.transport.admin.clone(), resources.max_http_connections)?;
+    crate::tls::watch(config.transport.stores())?;
     let broker = config.quorum.is_broker.then(|| Broker::start(&config, resources, listeners)).transpose()?;
     let mut paths = config.log_dirs.clone();
     paths.extend(Some(config.metadata_log_dir.clone()).filter(|dir| !config.log_dirs.contains(dir)));

@@ -6,15 +6,15 @@ use std::net::TcpStream;
 use anyhow::{Context, Result};
 use bytes::{Bytes, BytesMut};
 use corelane::client::codec::{LENGTH_BYTES, frame_length};
-use corelane::client::{Connection, Error};
+use corelane::client::{Connection, Error, Stream};
 
 const MAX_RESPONSE_BYTES: usize = 1 << 30;
 const MIN_READ_BYTES: usize = 8 << 10;
 
 pub struct Link {
-    socket: TcpStream,
+    stream: Stream,
     address: String,
-    /// Requests are built here, and so are copied only by the kernel.
+    /// Requests are built here, and so are copied only by the kernel, or by TLS.
     pub outbox: Vec<u8>,
     written: usize,
     /// Responses are slices of this. They are dropped before the next read, which therefore reuses the memory.
@@ -29,13 +29,13 @@ impl Link {
         Self::over(connection.into_stream(), address)
     }
 
-    pub(super) fn over(socket: TcpStream, address: String) -> Result<Self> {
-        socket.set_nonblocking(true)?;
-        Ok(Self { socket, address, outbox: Vec::new(), written: 0, inbox: Bytes::new(), parsed: 0, filled: 0 })
+    pub(super) fn over(stream: Stream, address: String) -> Result<Self> {
+        stream.socket().set_nonblocking(true)?;
+        Ok(Self { stream, address, outbox: Vec::new(), written: 0, inbox: Bytes::new(), parsed: 0, filled: 0 })
     }
 
     pub(super) fn socket(&self) -> &TcpStream {
-        &self.socket
+        self.stream.socket()
     }
 
     pub(super) fn has_unsent(&self) -> bool {
@@ -45,21 +45,35 @@ impl Link {
     /// Writes as much of the outbox as the socket takes, and says whether that was all of it.
     pub fn flush(&mut self) -> Result<bool> {
         if self.has_unsent() {
-            match self.socket.write(&self.outbox[self.written..]) {
-                Ok(count) => self.written += count,
+            match self.write_outbox() {
+                Ok(()) => {
+                    self.outbox.clear();
+                    self.written = 0;
+                }
                 Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
                 Err(error) => return Err(self.lost(error)),
-            }
-            if self.written == self.outbox.len() {
-                self.outbox.clear();
-                self.written = 0;
             }
         }
         Ok(!self.has_unsent())
     }
 
-    /// Reads from the socket once.
+    fn write_outbox(&mut self) -> std::io::Result<()> {
+        while self.written < self.outbox.len() {
+            self.written += self.stream.write(&self.outbox[self.written..])?;
+        }
+        self.stream.flush()
+    }
+
+    /// Reads from the socket once, and takes all that this brought.
     pub(super) fn fill(&mut self) -> Result<()> {
+        self.read()?;
+        while self.stream.has_backlog() {
+            self.read()?;
+        }
+        Ok(())
+    }
+
+    fn read(&mut self) -> Result<()> {
         let room = (self.next_frame_bytes()?.unwrap_or(0)).max(self.filled - self.parsed) + MIN_READ_BYTES;
         let mut inbox = BytesMut::from(std::mem::take(&mut self.inbox));
         if self.parsed > 0 {
@@ -69,7 +83,7 @@ impl Link {
         if inbox.len() < room {
             inbox.resize(room, 0);
         }
-        let result = self.socket.read(&mut inbox[self.filled..]);
+        let result = self.stream.read(&mut inbox[self.filled..]);
         self.inbox = inbox.freeze();
         match result {
             Ok(0) => return Err(self.lost("closed by the other side")),

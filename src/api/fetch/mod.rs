@@ -101,7 +101,8 @@ impl Fetch {
         let involved = scatter.shards_involved().max(1);
         let max_bytes = self.max_bytes.min(shard.response_memory.available() / (2 * involved));
         let mut memory = shard.response_memory.charge(max_bytes * involved);
-        let limits = FetchLimits { max_bytes, min_bytes: self.min_bytes, alarm };
+        let splice = self.cx.config().transport.acceptor(self.cx.listener()).is_none();
+        let limits = FetchLimits { splice, max_bytes, min_bytes: self.min_bytes, alarm };
         let fetch = move |shard: Rc<Shard>, fetches| shard.partitions.clone().fetch(fetches, limits);
         for (slots, results) in scatter.send(shard, fetch).await {
             for (slot, result) in slots.into_iter().zip(results) {

@@ -1,25 +1,31 @@
 //! One request to a broker's `admin.listener`. It goes there directly, whatever proxy the environment names.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Empty};
-use hyper::header::HOST;
+use hyper::header::{AUTHORIZATION, HOST};
 use hyper::http::uri::Authority;
 use hyper::{Method, Request, Response};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
 
 use crate::admin::ErrorBody;
+use crate::config::ClientSecurity;
+use crate::tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct AdminAddress {
-    /// The broker's admin.listener
+    /// The broker's admin.listener, after https:// or http:// if the file's security.protocol does not fit it
     #[arg(
         long,
         global = true,
@@ -29,13 +35,26 @@ pub struct AdminAddress {
         value_parser = address,
         display_order = 100
     )]
-    admin: Authority,
+    admin: Address,
+    /// A file with settings for TLS and the user's password, as in Kafka's client.properties
+    #[arg(long, global = true, env = "CORELANE_COMMAND_CONFIG", value_name = "FILE", display_order = 101)]
+    command_config: Option<PathBuf>,
 }
 
-fn address(text: &str) -> Result<Authority, &'static str> {
-    let bare = text.strip_prefix("http://").map_or(text, |rest| rest.trim_end_matches('/'));
+#[derive(Clone)]
+struct Address {
+    authority: Authority,
+    /// `None` without a scheme.
+    has_tls: Option<bool>,
+}
+
+fn address(text: &str) -> Result<Address, &'static str> {
+    let (has_tls, bare) = match text.split_once("://") {
+        Some((scheme @ ("http" | "https"), rest)) => (Some(scheme == "https"), rest.trim_end_matches('/')),
+        _ => (None, text),
+    };
     let is_whole = |it: &Authority| it.port_u16().is_some() && !it.host().is_empty() && !bare.contains('@');
-    bare.parse().ok().filter(is_whole).ok_or("expected HOST:PORT")
+    bare.parse().ok().filter(is_whole).map(|authority| Address { authority, has_tls }).ok_or("expected HOST:PORT")
 }
 
 pub fn encode(part: &[u8]) -> String {
@@ -45,14 +64,30 @@ pub fn encode(part: &[u8]) -> String {
 impl AdminAddress {
     /// Any answer but a success is an error, in the broker's words.
     pub async fn ask(&self, method: Method, path: &str) -> anyhow::Result<Response<Bytes>> {
-        let address = self.admin.as_str();
-        let request = Request::builder().method(method).uri(path).header(HOST, address).body(Empty::<Bytes>::new());
-        let request = request.context("cannot put that in a URL")?;
+        let (address, security) = (self.admin.authority.as_str(), self.security()?);
+        let mut request = Request::builder().method(method).uri(path).header(HOST, address);
+        if let Some(login) = &security.login {
+            let token = BASE64_STANDARD.encode([login.user.as_bytes(), b":", login.password.expose()].concat());
+            request = request.header(AUTHORIZATION, format!("Basic {token}"));
+        }
+        let request = request.body(Empty::<Bytes>::new()).context("cannot put that in a URL")?;
         let connect = async { anyhow::Ok(timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??) };
         let stream = connect.await.with_context(|| format!("cannot reach {address}, which --admin names"))?;
+        let response = match security.tls {
+            None => exchange(stream, request).await,
+            Some(connector) => {
+                let name = tls::server_name(self.admin.authority.host())?;
+                let shaken = timeout(CONNECT_TIMEOUT, TlsConnector::from(connector.config()).connect(name, stream));
+                let stream = shaken.await.unwrap_or_else(|late| Err(late.into())).map_err(tls::explain_handshake);
+                exchange(stream.map_err(|error| anyhow!("no HTTPS with {address}: {error}"))?, request).await
+            }
+        };
         // Without its source, so that a broken connection is not taken for a closed standard output.
-        let response = exchange(stream, request).await.map_err(|error| {
-            anyhow!("no HTTP answer from {address} ({error}); is the broker up, and is that its admin.listener?")
+        let response = response.map_err(|error| match tls::explain_cause(&error) {
+            Some(why) => anyhow!("no HTTPS with {address}: {why}"),
+            None => {
+                anyhow!("no HTTP answer from {address} ({error}); is the broker up, and is that its admin.listener?")
+            }
         })?;
         match response.status() {
             status if status.is_success() => Ok(response),
@@ -62,9 +97,20 @@ impl AdminAddress {
             }),
         }
     }
+
+    fn security(&self) -> anyhow::Result<ClientSecurity> {
+        Ok(match (&self.command_config, self.admin.has_tls) {
+            (Some(path), has_tls) => ClientSecurity::from_file_with(path, has_tls)?,
+            (None, Some(true)) => ClientSecurity::with_default_tls()?,
+            (None, _) => ClientSecurity::default(),
+        })
+    }
 }
 
-async fn exchange(stream: TcpStream, request: Request<Empty<Bytes>>) -> hyper::Result<Response<Bytes>> {
+async fn exchange(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    request: Request<Empty<Bytes>>,
+) -> hyper::Result<Response<Bytes>> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);
     let (head, body) = sender.send_request(request).await?.into_parts();

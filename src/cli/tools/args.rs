@@ -1,6 +1,8 @@
 //! Arguments that several commands share.
 
-use crate::client::{self, Cluster, Options};
+use std::path::PathBuf;
+
+use crate::client::{Cluster, Options, Security};
 
 #[derive(clap::Args)]
 pub struct Brokers {
@@ -16,11 +18,15 @@ pub struct Brokers {
         display_order = 100
     )]
     brokers: String,
+    /// A file with settings for TLS and SASL, as in Kafka's client.properties
+    #[arg(long, global = true, env = "CORELANE_COMMAND_CONFIG", value_name = "FILE", display_order = 101)]
+    command_config: Option<PathBuf>,
 }
 
 impl Brokers {
-    pub fn connect(&self) -> client::Result<Cluster> {
-        Cluster::connect(&self.brokers, Options::default())
+    pub fn connect(&self) -> anyhow::Result<Cluster> {
+        let security = self.command_config.as_deref().map(Security::from_file).transpose()?.unwrap_or_default();
+        Ok(Cluster::connect(&self.brokers, Options { security, ..Options::default() })?)
     }
 }
 

@@ -10,13 +10,16 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures::future::select;
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use super::gate::Stream;
 use crate::cluster::message::{Message, MessageError};
+use crate::tls;
 
-const GREETING: &[u8] = b"CLANEQRM";
+const GREETING: &[u8; 8] = b"CLANEQRM";
+pub const LOGIN_GREETING: &[u8; 8] = b"CLANESAS";
 const SIGN_OF_LIFE_INTERVAL: Duration = Duration::from_millis(250);
 /// After a partition TCP would back off for much longer than a new connection takes.
 const SILENCE: Duration = Duration::from_millis(1250);
@@ -29,7 +32,16 @@ const MAX_QUEUED_BYTES: usize = 8 << 20;
 #[derive(Debug, thiserror::Error)]
 pub enum LinkError {
     #[error(transparent)]
-    Io(#[from] io::Error),
+    Io(io::Error),
+    /// TLS or the login failed.
+    #[error("{0}")]
+    Refused(String),
+    #[error("it did not finish the handshake or the login in {0:?}")]
+    Slow(Duration),
+    #[error("it lacks ClusterAction")]
+    Denied,
+    #[error("only one side uses {0}; compare their listener.security.protocol.map")]
+    Mismatch(&'static str),
     #[error("it has been silent for {SILENCE:?}")]
     Silent,
     #[error("it does not speak the protocol of Corelane's controllers; Kafka's clients belong on a broker's listener")]
@@ -38,6 +50,15 @@ pub enum LinkError {
     TooLarge(usize),
     #[error(transparent)]
     Message(#[from] MessageError),
+}
+
+impl From<io::Error> for LinkError {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::InvalidData => Self::Refused(tls::explain(error).to_string()),
+            _ => Self::Io(error),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -73,20 +94,21 @@ impl Outgoing {
 
 /// Runs until the connection fails. `frame_bytes` counts what all links hold of unfinished large messages.
 pub async fn converse(
-    stream: TcpStream,
+    stream: Stream,
     outgoing: &Outgoing,
     frame_bytes: &Cell<usize>,
-    deliver: impl Fn(Message),
+    deliver: impl Fn(Message) -> Result<(), LinkError>,
 ) -> LinkError {
-    let _ = stream.set_nodelay(true);
+    let (mut input, mut output) = tokio::io::split(stream);
     let held = Cell::new(0);
-    let (receiving, sending) = (pin!(receive(&stream, frame_bytes, &held, deliver)), pin!(send(&stream, outgoing)));
+    let (receiving, sending) =
+        (pin!(receive(&mut input, frame_bytes, &held, deliver)), pin!(send(&mut output, outgoing)));
     let Err(error) = select(receiving, sending).await.factor_first().0;
     frame_bytes.update(|bytes| bytes - held.get());
     error
 }
 
-async fn send(stream: &TcpStream, outgoing: &Outgoing) -> Result<Infallible, LinkError> {
+async fn send(stream: &mut (impl AsyncWrite + Unpin), outgoing: &Outgoing) -> Result<Infallible, LinkError> {
     write(stream, GREETING).await?;
     loop {
         let message = match outgoing.pop() {
@@ -100,16 +122,12 @@ async fn send(stream: &TcpStream, outgoing: &Outgoing) -> Result<Infallible, Lin
 }
 
 async fn receive(
-    stream: &TcpStream,
+    stream: &mut (impl AsyncRead + Unpin),
     frame_bytes: &Cell<usize>,
     held: &Cell<usize>,
-    deliver: impl Fn(Message),
+    deliver: impl Fn(Message) -> Result<(), LinkError>,
 ) -> Result<Infallible, LinkError> {
-    for expected in GREETING.chunks(4) {
-        if read_array(stream).await? != expected {
-            return Err(LinkError::Stranger);
-        }
-    }
+    expect(stream, GREETING).await?;
     loop {
         let length = u32::from_be_bytes(read_array(stream).await?) as usize;
         let mut frame = Vec::new();
@@ -126,39 +144,42 @@ async fn receive(
         }
         frame_bytes.update(|bytes| bytes - held.take());
         if !frame.is_empty() {
-            deliver(Message::decode(&frame)?);
+            deliver(Message::decode(&frame)?)?;
         }
         // Waiting for a socket that is ready lets no other link run.
         tokio::task::yield_now().await;
     }
 }
 
-async fn read_array(stream: &TcpStream) -> Result<[u8; 4], LinkError> {
+pub async fn expect(stream: &mut (impl AsyncRead + Unpin), greeting: &[u8; 8]) -> Result<(), LinkError> {
+    match read_array(stream).await? {
+        [0x15 | 0x16, 3, ..] => return Err(LinkError::Mismatch("TLS")),
+        start if !greeting.starts_with(&start) => return Err(LinkError::Stranger),
+        _ => {}
+    }
+    match read_array(stream).await? {
+        end if greeting.ends_with(&end) => Ok(()),
+        end if GREETING.ends_with(&end) || LOGIN_GREETING.ends_with(&end) => Err(LinkError::Mismatch("SASL")),
+        _ => Err(LinkError::Stranger),
+    }
+}
+
+async fn read_array(stream: &mut (impl AsyncRead + Unpin)) -> Result<[u8; 4], LinkError> {
     let mut bytes = [0; 4];
     read(stream, &mut bytes).await.map(|()| bytes)
 }
 
-async fn read(stream: &TcpStream, mut buffer: &mut [u8]) -> Result<(), LinkError> {
+async fn read(stream: &mut (impl AsyncRead + Unpin), mut buffer: &mut [u8]) -> Result<(), LinkError> {
     while !buffer.is_empty() {
-        timeout(SILENCE, stream.readable()).await.map_err(|_| LinkError::Silent)??;
-        match stream.try_read(buffer) {
-            Ok(0) => return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
-            Ok(count) => buffer = &mut buffer[count..],
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            Err(error) => return Err(error.into()),
+        match timeout(SILENCE, stream.read(buffer)).await.map_err(|_| LinkError::Silent)?? {
+            0 => return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
+            count => buffer = &mut buffer[count..],
         }
     }
     Ok(())
 }
 
-async fn write(stream: &TcpStream, mut bytes: &[u8]) -> io::Result<()> {
-    while !bytes.is_empty() {
-        stream.writable().await?;
-        match stream.try_write(bytes) {
-            Ok(count) => bytes = &bytes[count..],
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(())
+async fn write(stream: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result<()> {
+    stream.write_all(bytes).await?;
+    stream.flush().await
 }

@@ -1,5 +1,6 @@
 //! The threads that give a `Member` its disk, network and clock.
 
+mod gate;
 mod link;
 mod metadata_log;
 mod network;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
 
+use self::gate::Gate;
 use self::network::Network;
 pub(super) use self::publisher::Answer;
 use self::publisher::Publisher;
@@ -90,9 +92,10 @@ impl ControlPlane {
         let member = Member::new(config.clone(), log, cluster_id.and_then(parse_id), seed, Duration::ZERO)?;
         let replay_was_slow = epoch.elapsed() > SLOW_REPLAY;
         let (commands, queue) = mpsc::sync_channel(QUEUE_LENGTH);
-        let network =
-            Network::start(&config, listener, commands.clone()).context("cannot start the quorum's thread")?;
         let publisher = Publisher::start(report).context("cannot start a thread")?;
+        let network = Gate::new(config.clone(), publisher.clone())
+            .and_then(|gate| Network::start(&config, gate, listener, commands.clone()))
+            .context("cannot start the quorum's thread")?;
         let handle = ControllerHandle { commands, config, incarnation: member.incarnation() };
         let is_active = Arc::<AtomicBool>::default();
         let driver = Driver {

@@ -14,9 +14,11 @@ use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{sleep, timeout};
 
 use super::Command;
+use super::gate::{Gate, Stream};
 use super::link::{self, LinkError, Outgoing};
 use crate::cluster::message::Peer;
 use crate::config::{BrokerConfig, ControllerAddress};
+use crate::security::acl::Caller;
 
 /// Shorter than TCP's first retry, which a new attempt then need not wait for.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(700);
@@ -29,6 +31,7 @@ pub struct Network(Arc<Mutex<BTreeMap<Peer, Arc<Outgoing>>>>);
 /// What the tasks of the thread share.
 struct Links {
     network: Network,
+    gate: Gate,
     commands: SyncSender<Command>,
     callers: Cell<usize>,
     frame_bytes: Cell<usize>,
@@ -39,6 +42,7 @@ struct Links {
 impl Network {
     pub fn start(
         config: &BrokerConfig,
+        gate: Gate,
         listener: Option<(TcpListener, usize)>,
         commands: SyncSender<Command>,
     ) -> io::Result<Self> {
@@ -52,7 +56,7 @@ impl Network {
         let listener = runtime.block_on(async { listener.map(tokio::net::TcpListener::from_std).transpose() })?;
         let queues: Vec<_> = (0..addresses.len()).map(|index| network.open(Peer::Configured(index))).collect();
         let (callers, frame_bytes, complained) = Default::default();
-        let links = Links { network: network.clone(), commands, callers, frame_bytes, complained };
+        let links = Links { network: network.clone(), gate, commands, callers, frame_bytes, complained };
         let serve = move || {
             let (links, tasks) = (Rc::new(links), LocalSet::new());
             for (index, (address, queue)) in addresses.into_iter().zip(queues).enumerate() {
@@ -87,7 +91,7 @@ impl Links {
     async fn keep_calling(self: Rc<Self>, peer: Peer, address: ControllerAddress, queue: Arc<Outgoing>) {
         loop {
             match connect(&address).await {
-                Ok(stream) => match self.converse(peer, stream, &queue).await {
+                Ok(stream) => match self.call(peer, stream, &address.host, &queue).await {
                     LinkError::Io(_) => {}
                     error => self.complain(Some(peer), format!("dropping the link to controller {address}: {error}")),
                 },
@@ -119,16 +123,33 @@ impl Links {
     }
 
     async fn answer(self: Rc<Self>, peer: Peer, stream: TcpStream, address: SocketAddr) {
-        match self.converse(peer, stream, &self.network.open(peer)).await {
-            LinkError::Io(_) | LinkError::Silent => {}
+        let error = match self.gate.admit(stream, address).await {
+            Ok((stream, caller)) => self.converse(peer, stream, Some(&caller), &self.network.open(peer)).await,
+            Err(error) => error,
+        };
+        match error {
+            // A denial has a line of its own.
+            LinkError::Io(_) | LinkError::Silent | LinkError::Denied => {}
             error => self.complain(None, format!("the controller listener drops {address}: {error}")),
         }
         self.network.queues().remove(&peer);
         self.callers.update(|callers| callers - 1);
     }
 
-    async fn converse(&self, peer: Peer, stream: TcpStream, queue: &Outgoing) -> LinkError {
-        let deliver = |message| drop(self.commands.try_send(Command::Message(peer, message)));
+    async fn call(&self, peer: Peer, stream: TcpStream, host: &str, queue: &Outgoing) -> LinkError {
+        match self.gate.enter(stream, host).await {
+            Ok(stream) => self.converse(peer, stream, None, queue).await,
+            Err(error) => error,
+        }
+    }
+
+    async fn converse(&self, peer: Peer, stream: Stream, caller: Option<&Caller>, queue: &Outgoing) -> LinkError {
+        let deliver = |message| {
+            // For each message, as a link lasts longer than an ACL.
+            caller.map_or(Ok(()), |caller| self.gate.check_rights(caller))?;
+            drop(self.commands.try_send(Command::Message(peer, message)));
+            Ok(())
+        };
         link::converse(stream, queue, &self.frame_bytes, deliver).await
     }
 

@@ -9,6 +9,7 @@ use kafka_protocol::ResponseError;
 use super::Status;
 use crate::cluster::error::{Fatal, Refusal};
 use crate::cluster::image::Image;
+use crate::cluster::member::Stage;
 use crate::cluster::request::{Outcome, Reply};
 use crate::runtime::Replier;
 
@@ -40,6 +41,7 @@ impl Drop for Answer {
 struct Board {
     image: Arc<Image>,
     status: Option<Status>,
+    has_caught_up: bool,
     news: Option<News>,
 }
 
@@ -67,8 +69,15 @@ impl Publisher {
         self.board().image.clone()
     }
 
+    /// `None` until this node has once caught up with the quorum.
+    pub fn current_image(&self) -> Option<Arc<Image>> {
+        let board = self.board();
+        board.has_caught_up.then(|| board.image.clone())
+    }
+
     pub fn publish(&self, image: &Arc<Image>, answers: Vec<(Answer, Outcome)>, status: Status) {
         let mut board = self.board();
+        board.has_caught_up |= (Stage::Current..=Stage::Registered).contains(&status.stage);
         let status = Some(status).filter(|status| board.status.as_ref() != Some(status));
         if Arc::ptr_eq(image, &board.image) && answers.is_empty() && status.is_none() {
             return;

@@ -19,6 +19,7 @@ pub(in crate::config) static SECTIONS: &[(&str, &[Setting])] = &[
     ("Failover", FAILOVER),
     ("Replication", REPLICATION),
     ("Network", NETWORK),
+    ("TLS, and security between nodes", super::transport::TRANSPORT),
     ("Users and ACLs", super::access::ACCESS),
     ("Cores, memory and host checks", HOST),
     ("Topics and storage", STORAGE),

@@ -97,15 +97,17 @@ pub(in crate::config) static IGNORED: &[Ignored] = &[
     },
     Ignored {
         status: Status::MissingFeature,
-        why: "this version has no TLS",
+        why: "unless TLS uses them. They hold PEM in place of a file, or override an ssl setting for HTTPS",
+        prefixes: &["admin.ssl."],
+        names: "ssl.keystore.certificate.chain ssl.keystore.key ssl.truststore.certificates",
+    },
+    Ignored {
+        status: Status::Meaningless,
+        why: "TLS is rustls, with plain PEM files. A value that asks for other Java code stops the start",
         prefixes: &[],
-        names: "sasl.mechanism.controller.protocol sasl.mechanism.inter.broker.protocol \
-            security.inter.broker.protocol ssl.allow.dn.changes ssl.allow.san.changes ssl.cipher.suites \
-            ssl.client.auth ssl.enabled.protocols ssl.endpoint.identification.algorithm ssl.engine.factory.class \
-            ssl.key.password ssl.keymanager.algorithm ssl.keystore.certificate.chain ssl.keystore.key \
-            ssl.keystore.location ssl.keystore.password ssl.keystore.type ssl.principal.mapping.rules \
-            ssl.protocol ssl.provider ssl.secure.random.implementation ssl.trustmanager.algorithm \
-            ssl.truststore.certificates ssl.truststore.location ssl.truststore.password ssl.truststore.type",
+        names: "ssl.allow.dn.changes ssl.allow.san.changes ssl.engine.factory.class ssl.key.password \
+            ssl.keymanager.algorithm ssl.keystore.password ssl.protocol ssl.provider \
+            ssl.secure.random.implementation ssl.trustmanager.algorithm ssl.truststore.password",
     },
     Ignored {
         status: Status::MissingFeature,

@@ -4,6 +4,7 @@ mod access;
 mod broker;
 mod ignored;
 mod topic;
+mod transport;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;

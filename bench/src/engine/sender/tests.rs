@@ -37,7 +37,7 @@ fn serve(server: impl FnOnce(TcpStream) + Send + 'static) -> Link {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let socket = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     thread::spawn(move || server(listener.accept().unwrap().0));
-    Link::over(socket, "the test server".to_owned()).unwrap()
+    Link::over(socket.into(), "the test server".to_owned()).unwrap()
 }
 
 fn echo(mut socket: TcpStream) {
