@@ -65,7 +65,7 @@ class Broker:
         self.command = [*command, str(self.config)]
         self.process: subprocess.Popen[bytes] | None = None
         self.launched_at = 0.0
-        settings = {
+        self.settings = {
             "node.id": str(self.node_id),
             "process.roles": "broker,controller",
             "listeners": f"PLAINTEXT://{self.address},CONTROLLER://127.0.0.1:{controller_port}",
@@ -76,7 +76,17 @@ class Broker:
             "log.dirs": "data",
             **settings,
         }
-        self.config.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+        self.write_settings()
+
+    def write_settings(self) -> None:
+        self.config.write_text("".join(f"{key}={value}\n" for key, value in self.settings.items()))
+
+    def use_listener(self, protocol: str, port: int) -> None:
+        """Adds a listener, to which `address` then leads."""
+        self.address = f"127.0.0.1:{port}"
+        for name in ("listeners", "advertised.listeners"):
+            self.settings[name] += f",{protocol}://{self.address}"
+        self.write_settings()
 
     @property
     def pid(self) -> int:

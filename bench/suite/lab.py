@@ -121,7 +121,7 @@ class Lab:
             say(f"  {line}")
         return stdout
 
-    def bench(self, target: Broker | list[Broker], options: str, timing: tuple[float, float] | None) -> Report:
+    def bench(self, target: Broker | list[Broker], options: str, timing: tuple[float, float] | None, *more: str) -> Report:
         """One run of corelane-bench. `timing` is the seconds of warm-up and of measuring."""
         brokers = target if isinstance(target, list) else [target]
         arguments = options.split()
@@ -137,7 +137,7 @@ class Lab:
             "--json",
             "--quiet",
         ]
-        output = self.output([str(self.bench_binary), *arguments, *wiring], self.load_cpu)
+        output = self.output([str(self.bench_binary), *arguments, *wiring, *more], self.load_cpu)
         report: Report = json.loads(output)["runs"][0]
         name = "+".join(broker.home.name for broker in brokers)
         self.runs.append({"tool": "corelane-bench", "broker": name, "arguments": arguments, **report})

@@ -1,8 +1,10 @@
 """The measurements. A scenario is a function that yields rows; add one to SCENARIOS and it is run."""
 
+import shutil
 import socket
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from statistics import median
 
 import references
@@ -15,6 +17,7 @@ from lookup import key_lookup
 from preflight import preflight
 from replication import acks, failover
 from results import Row, Target
+from secured import run_with_tls
 
 BULK = "--producers 4 --partitions 16 --record-size 1K --batch-records 256 --in-flight 5 --acks all"
 SMALL_BATCHES = (
@@ -114,6 +117,25 @@ def small_batches(lab: Lab) -> Iterator[Row]:
         yield Row("Small batches", figure, "records/s", peer, mid_if_any(theirs, "per_second"), target, cpu(ours))
 
 
+def tls(lab: Lab) -> Iterator[Row]:
+    """Bulk and small batches with TLS, beside the same in the clear."""
+    if not shutil.which("openssl"):
+        lab.note("Skipped TLS: openssl is not installed.")
+        return
+    for name, load, figure, unit in [
+        ("Bulk produce", f"{BULK} {CHECKED} --max-bytes 2G", "mib_per_second", "MiB/s"),
+        ("Small batches", f"{SMALL_BATCHES} {UNCHECKED}", "per_second", "records/s"),
+    ]:
+        timing = (0.5, 1.5)
+        plain, secured = lab.on_corelane(load, timing), lab.repeat(partial(run_with_tls, lab, load, timing))
+        note_saturation(lab, f"{name} with TLS", secured)
+        yield Row(f"{name}, plaintext", mid(plain, figure), unit, broker_cpu=cpu(plain))
+        yield Row(f"{name}, TLS", mid(secured, figure), unit, "plaintext", mid(plain, figure), broker_cpu=cpu(secured))
+        if CHECKED in load:
+            read, reference = (mid(runs, "read_back_mib_per_second") for runs in (secured, plain))
+            yield Row("Bulk, read back and checked, TLS", read, unit, "plaintext", reference)
+
+
 def start_and_idle(lab: Lab) -> Iterator[Row]:
     """From launch on an empty directory until Metadata is served; then memory and CPU with no client."""
 
@@ -204,6 +226,7 @@ SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
         latency,
         partitions,
         small_batches,
+        tls,
         start_and_idle,
         commits,
         stored_offsets,

@@ -54,9 +54,11 @@ class Connection:
     A field that the version lacks is left out, and one that is not given is its default, or else null, empty or zero.
     """
 
-    def __init__(self, port, timeout=60, host="127.0.0.1"):
+    def __init__(self, port, timeout=60, host="127.0.0.1", tls=None):
         self.socket = socket.create_connection((host, port), timeout)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname=host)
         self.local_port = self.socket.getsockname()[1]
         self._incoming = self.socket.makefile("rb")
         self._unanswered = collections.deque()
