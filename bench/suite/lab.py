@@ -121,7 +121,9 @@ class Lab:
             say(f"  {line}")
         return stdout
 
-    def bench(self, target: Broker | list[Broker], options: str, timing: tuple[float, float] | None, *more: str) -> Report:
+    def bench(
+        self, target: Broker | list[Broker], options: str, timing: tuple[float, float] | None, *more: str
+    ) -> Report:
         """One run of corelane-bench. `timing` is the seconds of warm-up and of measuring."""
         brokers = target if isinstance(target, list) else [target]
         arguments = options.split()
