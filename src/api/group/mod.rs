@@ -14,6 +14,7 @@ mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
 mod sync_group;
+mod txn_offset_commit;
 
 use kafka_protocol::messages::*;
 
@@ -21,6 +22,7 @@ use super::handler::{Route, route};
 
 pub const ROUTES: &[Route] = &[
     route::<OffsetCommitRequest>(),
+    route::<TxnOffsetCommitRequest>(),
     route::<OffsetFetchRequest>(),
     route::<FindCoordinatorRequest>(),
     route::<JoinGroupRequest>(),

@@ -11,8 +11,8 @@ use crate::broker::Shard;
 use crate::broker::questions::Ask;
 use crate::cluster::OFFSETS_TOPIC;
 use crate::group::error_code;
-use crate::partition::{Acks, Appended, LogId, Partition};
-use crate::runtime::timeout;
+use crate::partition::{Acks, Appended, LogId, Marker, Partition};
+use crate::runtime::{now_ms, timeout};
 use crate::txn::Producer;
 
 /// One slow partition holds up the markers that came with it for this long at most.
@@ -82,6 +82,12 @@ impl Shard {
     }
 }
 
-fn append(_: &Partition, _: MarkerWrite) -> Result<Appended, ResponseError> {
-    Err(ResponseError::UnsupportedVersion)
+fn append(partition: &Partition, write: MarkerWrite) -> Result<Appended, ResponseError> {
+    let MarkerWrite { producer: Producer { id, epoch }, commit, coordinator_epoch, .. } = write;
+    // Records in the marker's own epoch are the next transaction's, so this is a late copy of the last one's marker.
+    if write.bumped_epoch && partition.open_transaction_epoch(id) == Some(epoch) {
+        return Err(ResponseError::InvalidProducerEpoch);
+    }
+    let marker = Marker { producer_id: id, producer_epoch: epoch, coordinator_epoch, commit };
+    partition.append_marker(marker, now_ms()).map_err(|error| error.code())
 }
