@@ -97,10 +97,10 @@ def test_find_coordinator(broker, raw, group, version):
     assert [(it.error_code, it.node_id, it.port) for it in found] == [(ErrorCode.none, 1, broker.port)] * 2
 
 
-def test_a_transactional_producer_is_told_that_it_is_not_served(raw):
-    reply = raw.ask("find_coordinator", 3, key="transaction", key_type=1)
+def test_a_share_consumer_is_told_that_it_is_not_served(raw):
+    reply = raw.ask("find_coordinator", 6, coordinator_keys=["share"], key_type=2).coordinators[0]
     assert not reply.error_code.retriable and reply.error_code != ErrorCode.none
-    assert "transaction" in reply.error_message
+    assert "share groups" in reply.error_message
 
 
 @pytest.mark.parametrize("version", versions("join_group"))
