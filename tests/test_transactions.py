@@ -304,3 +304,26 @@ def test_librdkafka_commits_back_to_back_until_it_is_fenced(broker, raw):
         producer.commit_transaction(60)
     assert fenced.value.args[0].code() == KafkaError._FENCED
     assert sorted(committed_values(broker, topic)) == [b"%02d" % number for number in range(30) if number % 5]
+
+
+def test_a_new_coordinator_finishes_what_the_old_one_decided(make_cluster, cleanup):
+    cluster = make_cluster(SMALL | {"transaction.state.log.min.isr": 1}, controllers=1).start()
+    with cluster.connect() as raw:
+        settled(lambda: raw.ask("find_coordinator", 3, key="any", key_type=TRANSACTION))
+    coordinator = cluster.leader(Topic(STATE_TOPIC))
+    away, heir = (broker for broker in cluster.running() if broker is not coordinator)
+    topic = cluster.create_topic(assignment=[[away.node_id], [heir.node_id]])
+    to_coordinator, to_away, to_heir = (cleanup.enter_context(it.connect()) for it in (coordinator, away, heir))
+    producer = RawProducer(to_coordinator)
+    for partition, producer.raw in enumerate([to_away, to_heir]):
+        assert producer.write(topic, b"%d" % partition, partition) == ErrorCode.none
+    away.kill()
+    producer.raw = to_coordinator
+    assert producer.end(True) == ErrorCode.none
+    wait_until(lambda: markers(to_heir, topic, 1), "the marker that can be delivered")
+    coordinator.kill()
+    producer.raw = to_heir
+    assert producer.describe().transaction_state == "PrepareCommit"
+    cluster.start(away.node_id)
+    producer.await_state("CompleteCommit")
+    assert committed_values(heir, topic) == [b"0", b"1"]
