@@ -2,7 +2,7 @@
 
 use super::Malformed;
 use crate::partition::{Partition, PartitionError, ReadLimits};
-use crate::record::{BatchError, BatchHeader, Record, batches};
+use crate::record::{Batch, BatchError, Marker, batches};
 use crate::runtime::yield_now;
 
 /// About 3,000 commits, which are replayed without a pause.
@@ -42,10 +42,7 @@ pub async fn replay<L: Replay>(partition: &Partition) -> Result<L, LoadError> {
         }
         for batch in batches(&bytes) {
             let batch = batch?;
-            for record in batch.records(&mut scratch)? {
-                let record = record?;
-                take(&mut loader, batch.header(), &record).map_err(|cause| LoadError::Record(record.offset, cause))?;
-            }
+            take(&mut loader, &batch, &mut scratch)?;
             next = batch.header().next_offset();
         }
         yield_now().await;
@@ -53,14 +50,20 @@ pub async fn replay<L: Replay>(partition: &Partition) -> Result<L, LoadError> {
     Ok(loader)
 }
 
-fn take(loader: &mut impl Replay, header: &BatchHeader, record: &Record<'_>) -> Result<(), Malformed> {
-    match record.key {
-        None => {}
-        // A version, and then a type: 0 aborts and 1 commits.
-        Some(&[_, _, 0, kind @ (0 | 1), ..]) if header.is_control() => loader.marker(header.producer_id, kind == 1),
-        Some(_) if header.is_control() => {}
-        Some(key) if header.is_transactional() => loader.pending(header.producer_id, key, record.value)?,
-        Some(key) => loader.record(key, record.value)?,
+fn take(loader: &mut impl Replay, batch: &Batch<'_>, scratch: &mut Vec<u8>) -> Result<(), LoadError> {
+    let header = batch.header();
+    if let Some(marker) = Marker::parse(header, batch.body()) {
+        loader.marker(marker.producer_id, marker.commit);
+        return Ok(());
+    }
+    for record in batch.records(scratch)? {
+        let record = record?;
+        let taken = match record.key {
+            Some(key) if header.is_transactional() => loader.pending(header.producer_id, key, record.value),
+            Some(key) => loader.record(key, record.value),
+            None => Ok(()),
+        };
+        taken.map_err(|cause| LoadError::Record(record.offset, cause))?;
     }
     Ok(())
 }

@@ -3,6 +3,7 @@ import json
 import pytest
 from group_drill import Member
 from harness import unique_name, wait_until
+from harness.clients import consume
 from jvm import JAVA, tool
 
 TOPICS, CONFIGS, GROUPS = "TopicCommand", "ConfigCommand", "consumer.group.ConsumerGroupCommand"
@@ -93,3 +94,22 @@ def test_kafka_consumer_groups_resets_and_deletes(broker, raw):
     assert (row["TOPIC"], row["CURRENT-OFFSET"], row["LAG"]) == (kept.name, "2", "3")
     tool(broker, GROUPS, "--group", group, "--delete")
     assert group not in tool(broker, GROUPS, "--list").split()
+
+
+def test_the_java_producer_kafka_transactions_and_the_formatter_of_their_topic(make_broker):
+    broker = make_broker({"transaction.state.log.num.partitions": 1}).start()
+    with broker.connect() as raw:
+        topic = raw.create_topic(partitions=3)
+    load = ["--topic", topic.name, "--num-records", 200, "--record-size", 10, "--throughput", -1]
+    tool(broker, "ProducerPerformance", *load, "--transactional-id", "java", "--transaction-duration-ms", 1)
+    assert len(consume(broker, topic, {"isolation.level": "read_uncommitted"})) == 200
+    (listed,) = rows(tool(broker, "TransactionsCommand", "list"))
+    assert (listed["TransactionalId"], listed["TransactionState"]) == ("java", "CompleteCommit")
+    (described,) = rows(tool(broker, "TransactionsCommand", "describe", "--transactional-id", "java"))
+    assert int(described["ProducerEpoch"]) > 0
+
+    formatter = ["--formatter", "org.apache.kafka.tools.consumer.TransactionLogMessageFormatter"]
+    text = tool(broker, CONSUMER, "--topic", "__transaction_state", "--from-beginning", "--max-messages", 2, *formatter)
+    empty, ongoing = json.loads(f"[{text.replace('}{', '},{')}]")
+    assert empty["key"]["data"] == {"transactionalId": "java"}
+    assert [it["topic"] for it in ongoing["value"]["data"]["transactionPartitions"]] == [topic.name]

@@ -13,25 +13,24 @@ use crate::api::handler::{Context, Handler};
 use crate::api::scatter::partition_of;
 use crate::broker::MarkerWrite;
 use crate::group::error_code;
-use crate::txn::Producer;
+use crate::partition::Marker;
 
 impl Handler for WriteTxnMarkersRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=1;
 
     async fn handle(self, cx: &Context) -> WriteTxnMarkersResponse {
         let (image, mut writes) = (cx.image(), Vec::new());
-        for marker in &self.markers {
-            let producer = Producer { id: marker.producer_id.0, epoch: marker.producer_epoch };
-            let write = |log| MarkerWrite {
-                log,
-                producer,
-                commit: marker.transaction_result,
-                coordinator_epoch: marker.coordinator_epoch,
-                bumped_epoch: false,
+        for asked in &self.markers {
+            let marker = Marker {
+                producer_id: asked.producer_id.0,
+                producer_epoch: asked.producer_epoch,
+                coordinator_epoch: asked.coordinator_epoch,
+                commit: asked.transaction_result,
             };
-            for topic in &marker.topics {
+            let write = |log| MarkerWrite { log, marker, bumped_epoch: false };
+            for topic in &asked.topics {
                 writes.extend(topic.partition_indexes.iter().map(|index| match image.topic(&topic.name) {
-                    _ if producer.id < 0 || producer.epoch < 0 => Err(ResponseError::InvalidRequest),
+                    _ if marker.producer_id < 0 || marker.producer_epoch < 0 => Err(ResponseError::InvalidRequest),
                     Some(topic) => partition_of(topic, *index).map(write),
                     None => Err(ResponseError::UnknownTopicOrPartition),
                 }));

@@ -12,7 +12,7 @@ use super::MarkerWrite;
 use super::hosting::Tenure;
 use crate::broker::Shard;
 use crate::coordinator::Basis;
-use crate::partition::{LogId, NO_LEADER};
+use crate::partition::{LogId, Marker, NO_LEADER};
 use crate::runtime::sleep;
 use crate::txn::Decision;
 
@@ -53,6 +53,7 @@ pub async fn deliver(tenure: Weak<Tenure>, home: i32, mut decision: Decision, ba
 
 async fn send_once(shard: &Rc<Shard>, decision: &Decision) -> Unmarked {
     let &Decision { producer, commit, coordinator_epoch, bumped_epoch, .. } = decision;
+    let marker = Marker { producer_id: producer.id, producer_epoch: producer.epoch, coordinator_epoch, commit };
     let mut by_leader = BTreeMap::<i32, (Vec<_>, Vec<_>)>::new();
     shard.with_image(|image| {
         for named @ (name, partition) in &decision.partitions {
@@ -62,7 +63,7 @@ async fn send_once(shard: &Rc<Shard>, decision: &Decision) -> Unmarked {
             let log = LogId { topic: topic.id, partition: *partition };
             let (names, writes) = by_leader.entry(info.leader).or_default();
             names.push(named.clone());
-            writes.push(MarkerWrite { log, producer, commit, coordinator_epoch, bumped_epoch });
+            writes.push(MarkerWrite { log, marker, bumped_epoch });
         }
     });
     let sent = by_leader.into_iter().map(|(leader, (names, writes))| async move {

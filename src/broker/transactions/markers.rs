@@ -13,7 +13,6 @@ use crate::cluster::OFFSETS_TOPIC;
 use crate::group::error_code;
 use crate::partition::{Acks, Appended, LogId, Marker, Partition};
 use crate::runtime::{now_ms, timeout};
-use crate::txn::Producer;
 
 /// One slow partition holds up the markers that came with it for this long at most.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -21,9 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct MarkerWrite {
     pub log: LogId,
-    pub producer: Producer,
-    pub commit: bool,
-    pub coordinator_epoch: i32,
+    pub marker: Marker,
     /// Whether the epoch is above that of the transaction's records.
     pub bumped_epoch: bool,
 }
@@ -75,19 +72,20 @@ impl Shard {
         let host = self.groups.host(write.log.partition).map_err(|_| ResponseError::NotLeaderOrFollower)?;
         let written = host.ask_appending(|groups, basis| {
             *basis = Some(append(host.partition(), write)?);
-            groups.end_transaction(write.producer.id, write.commit);
+            groups.end_transaction(write.marker.producer_id, write.marker.commit);
             Ok(())
         });
         written.await?
     }
 }
 
-fn append(partition: &Partition, write: MarkerWrite) -> Result<Appended, ResponseError> {
-    let MarkerWrite { producer: Producer { id, epoch }, commit, coordinator_epoch, .. } = write;
+fn append(
+    partition: &Partition,
+    MarkerWrite { marker, bumped_epoch, .. }: MarkerWrite,
+) -> Result<Appended, ResponseError> {
     // Records in the marker's own epoch are the next transaction's, so this is a late copy of the last one's marker.
-    if write.bumped_epoch && partition.open_transaction_epoch(id) == Some(epoch) {
+    if bumped_epoch && partition.open_transaction_epoch(marker.producer_id) == Some(marker.producer_epoch) {
         return Err(ResponseError::InvalidProducerEpoch);
     }
-    let marker = Marker { producer_id: id, producer_epoch: epoch, coordinator_epoch, commit };
     partition.append_marker(marker, now_ms()).map_err(|error| error.code())
 }
