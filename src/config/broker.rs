@@ -139,7 +139,13 @@ impl BrokerConfig {
         check_order(&given)?;
         let quorum = QuorumConfig::new(&given)?;
         if quorum.is_lone() && quorum.is_broker {
-            given.0.entry("offsets.topic.replication.factor".into()).or_insert_with(|| "1".into());
+            for name in [
+                "offsets.topic.replication.factor",
+                "transaction.state.log.replication.factor",
+                "transaction.state.log.min.isr",
+            ] {
+                given.0.entry(name.into()).or_insert_with(|| "1".into());
+            }
         }
         let (listeners, controller_listeners) = listeners(&given)?;
         let log_dirs = log_dirs(&given)?;

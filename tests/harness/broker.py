@@ -57,6 +57,7 @@ class Broker:
             "shard.count": 2,
             "group.initial.rebalance.delay.ms": 0,
             "offsets.topic.num.partitions": 4,
+            "transaction.state.log.num.partitions": 4,
         } | (settings or {})
 
     def __enter__(self):

@@ -21,7 +21,8 @@ class Cluster:
     """
 
     def __init__(self, home, settings=None, *, size=3, controllers=0, racks=(), places=None):
-        self.home, self.settings = home, {"offsets.topic.replication.factor": min(size, 3)} | (settings or {})
+        factors = ("offsets.topic.replication.factor", "transaction.state.log.replication.factor")
+        self.home, self.settings = home, dict.fromkeys(factors, min(size, 3)) | (settings or {})
         self.nodes, self.brokers, self._cleanup = {}, {}, contextlib.ExitStack()
         self._places = places or {}
         dedicated = [self._add(FIRST_CONTROLLER_ID + n, "controller") for n in range(controllers)]

@@ -13,7 +13,7 @@ use crate::api::handler::{Context, Handler};
 use crate::api::scatter::partition_of;
 use crate::broker::MarkerWrite;
 use crate::group::error_code;
-use crate::partition::Marker;
+use crate::record::Marker;
 
 impl Handler for WriteTxnMarkersRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=1;

@@ -12,7 +12,8 @@ use super::MarkerWrite;
 use super::hosting::Tenure;
 use crate::broker::Shard;
 use crate::coordinator::Basis;
-use crate::partition::{LogId, Marker, NO_LEADER};
+use crate::partition::{LogId, NO_LEADER};
+use crate::record::Marker;
 use crate::runtime::sleep;
 use crate::txn::Decision;
 

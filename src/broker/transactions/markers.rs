@@ -11,7 +11,8 @@ use crate::broker::Shard;
 use crate::broker::questions::Ask;
 use crate::cluster::OFFSETS_TOPIC;
 use crate::group::error_code;
-use crate::partition::{Acks, Appended, LogId, Marker, Partition};
+use crate::partition::{Acks, Appended, LogId, Partition};
+use crate::record::Marker;
 use crate::runtime::{now_ms, timeout};
 
 /// One slow partition holds up the markers that came with it for this long at most.

@@ -338,7 +338,17 @@ const TRANSACTIONS: &[Setting] = &[
         "50",
         "The partitions of __transaction_state, fixed when it is created.",
     ),
-    row("transaction.state.log.replication.factor", REPLICATION_FACTOR, "1", "The replicas of __transaction_state."),
-    row("transaction.state.log.min.isr", int(1), "1", "The min.insync.replicas of __transaction_state."),
+    row(
+        "transaction.state.log.replication.factor",
+        REPLICATION_FACTOR,
+        "3",
+        "The replicas of __transaction_state. On a broker that is also the only controller, the default is 1.",
+    ),
+    row(
+        "transaction.state.log.min.isr",
+        int(1),
+        "2",
+        "The min.insync.replicas of __transaction_state. On a broker that is also the only controller, the default is 1.",
+    ),
     row("transaction.state.log.segment.bytes", int(1 << 20), "104857600", "The segment.bytes of __transaction_state."),
 ];
