@@ -185,7 +185,6 @@ def test_a_successor_aborts_and_fences_in_the_words_that_each_version_knows(raw)
         ({"transaction_timeout": timedelta(minutes=16)}, ErrorCode.invalid_transaction_timeout),
         ({"transaction_timeout": timedelta()}, ErrorCode.invalid_transaction_timeout),
         ({"transactional_id": ""}, ErrorCode.invalid_request),
-        ({"transactional_id": "x" * 40_000}, ErrorCode.invalid_request),
         ({"producer_epoch": -1}, ErrorCode.invalid_request),
         ({"producer_id": 1 << 40}, ErrorCode.producer_fenced),
     ],

@@ -53,6 +53,11 @@ pub(super) fn at_start(settings: &Overrides, config: &BrokerConfig) -> Vec<Notic
     for (name, replicas, what) in [
         ("default.replication.factor", config.default_replication_factor, "topics that rely on it cannot be created"),
         ("offsets.topic.replication.factor", config.groups.offsets_topic_replication_factor, "consumer groups need it"),
+        (
+            "transaction.state.log.replication.factor",
+            config.transactions.topic_replication_factor,
+            "transactions need it",
+        ),
     ] {
         if replicas > 1 && config.quorum.is_lone() && config.quorum.is_broker {
             notices.push(Notice::warning(format!("{name}={replicas} cannot be met by a single node, and {what}")));
