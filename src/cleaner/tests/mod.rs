@@ -3,7 +3,9 @@
 mod model;
 mod property;
 mod rules;
+mod transactions;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::pin::pin;
 use std::rc::Rc;
@@ -15,7 +17,7 @@ use uuid::Uuid;
 
 use super::{Allowance, Owner, Situation, Task, Watch, Workshop, perform};
 use crate::config::{self, Overrides, TopicConfig};
-use crate::record::{BatchBuilder, BatchHeader, Codec, Header, ValidBatch, batches};
+use crate::record::{BatchBuilder, BatchHeader, Codec, Header, Marker, ValidBatch, batches};
 use crate::runtime::{BLOCK, Clock, Disk};
 use crate::storage::simulation::{SimDisk, Simulation, Stopped, small_limits};
 use crate::storage::{Layout, Log, LogId, ReadLimits, RollPolicy, StorageError, Store, Urgency};
@@ -110,6 +112,14 @@ impl Bench {
         self.log.append(&header, &body, roll, Urgency::Now, self.now_ms()).unwrap();
     }
 
+    fn end_transaction(&self, producer_id: i64, commit: bool, segment_bytes: u64) {
+        let marker = Marker { producer_id, producer_epoch: 0, coordinator_epoch: 0, commit };
+        let ValidBatch { mut header, body } = marker.to_batch(self.now_ms());
+        (header.base_offset, header.leader_epoch) = (self.log.end(), 0);
+        let roll = RollPolicy { bytes: segment_bytes, age_ms: i64::MAX };
+        self.log.append(&header, &body, roll, Urgency::Now, self.now_ms()).unwrap();
+    }
+
     async fn roll(&self) {
         self.log.seal();
         self.store.synced(self.log.ticket()).await.unwrap();
@@ -134,17 +144,27 @@ impl Bench {
         select(pin!(perform(task, self, &workshop)), pin!(changing_pace)).await.factor_first().0
     }
 
-    /// Reads as a consumer does, which must never stall before the end.
+    /// Reads as a consumer does, which must never stall before the end. It skips markers and aborted records.
     async fn read(&self) -> (Vec<BatchHeader>, Vec<Entry>) {
         let (mut headers, mut entries, mut offset, end) = (Vec::new(), Vec::new(), self.log.start(), self.log.end());
         while offset < end {
             let limits = ReadLimits { below: end, max_bytes: 10_000, at_least_one: true, splice: false };
             let bytes = self.log.read(offset, limits).await.unwrap().into_bytes();
             assert!(!bytes.is_empty(), "a reader is stuck at {offset}, before the end at {end}");
+            let mut listed: Vec<_> = self.log.aborted_in(offset..end).overlapping(offset..end).collect();
+            let mut aborting = BTreeSet::new();
             for batch in batches(&bytes).map(Result::unwrap) {
                 batch.verify_crc().unwrap();
                 let (header, mut scratch) = (*batch.header(), Vec::new());
-                let records = batch.records(&mut scratch).unwrap().map(Result::unwrap);
+                aborting.extend(
+                    listed.extract_if(.., |it| it.first_offset < header.next_offset()).map(|it| it.producer_id),
+                );
+                if Marker::parse(&header, batch.body()).is_some_and(|marker| !marker.commit) {
+                    aborting.remove(&header.producer_id);
+                }
+                let is_shown =
+                    !(header.is_control() || header.is_transactional() && aborting.contains(&header.producer_id));
+                let records = batch.records(&mut scratch).unwrap().map(Result::unwrap).filter(|_| is_shown);
                 entries.extend(records.filter(|record| record.offset >= offset).map(|record| Entry {
                     offset: record.offset,
                     timestamp: record.timestamp,
@@ -159,6 +179,11 @@ impl Bench {
         }
         (headers, entries)
     }
+}
+
+fn make_transactional(header: &mut BatchHeader, producer_id: i64) {
+    (header.producer_id, header.producer_epoch, header.base_sequence) = (producer_id, 0, 0);
+    header.attributes |= 0x10;
 }
 
 fn compacted() -> TopicConfig {

@@ -6,10 +6,19 @@ use super::Entry;
 use crate::config::TopicConfig;
 use crate::record::BatchHeader;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Plain,
+    Transactional { producer: i64 },
+    Marker { producer: i64, commit: bool },
+}
+
 #[derive(Default)]
 pub struct Model {
     /// An entry's offset is its index.
     pub written: Vec<Entry>,
+    /// One for each entry.
+    pub roles: Vec<Role>,
     /// The producer and the end of each batch that has a producer.
     pub produced: Vec<(i64, i64)>,
     pub acknowledged: i64,
@@ -24,6 +33,7 @@ impl Model {
     pub fn recovered(&mut self, end: i64) {
         assert!(end >= self.acknowledged, "the log ends at {end}, and {} was acknowledged", self.acknowledged);
         self.written.truncate(end as usize);
+        self.roles.truncate(end as usize);
         self.produced.retain(|&(_, batch_end)| batch_end <= end);
     }
 
@@ -41,13 +51,61 @@ impl Model {
         self.touchable_since_ms.resize(self.touchable_below as usize, now_ms);
     }
 
+    /// For each transactional entry, the offset of its marker and whether that commits.
+    fn markers(&self) -> Vec<Option<(i64, bool)>> {
+        let (mut next, mut markers) = (BTreeMap::new(), vec![None; self.roles.len()]);
+        for (offset, &role) in self.roles.iter().enumerate().rev() {
+            match role {
+                Role::Plain => {}
+                Role::Transactional { producer } => markers[offset] = next.get(&producer).copied(),
+                Role::Marker { producer, commit } => _ = next.insert(producer, (offset as i64, commit)),
+            }
+        }
+        markers
+    }
+
+    fn is_committed(&self, offset: i64, markers: &[Option<(i64, bool)>]) -> bool {
+        self.roles[offset as usize] == Role::Plain || markers[offset as usize].is_some_and(|(_, commit)| commit)
+    }
+
+    pub fn committed_from(&self, start: i64) -> Vec<Entry> {
+        let markers = self.markers();
+        self.written[start as usize..].iter().filter(|it| self.is_committed(it.offset, &markers)).cloned().collect()
+    }
+
+    fn check_transactions(
+        &self,
+        start: i64,
+        headers: &[BatchHeader],
+        shown: &BTreeSet<i64>,
+        markers: &[Option<(i64, bool)>],
+    ) {
+        let kept: BTreeSet<_> = headers.iter().filter(|it| it.is_control()).map(|it| it.base_offset).collect();
+        for (offset, role) in (0..).zip(&self.roles).skip(start as usize) {
+            match (role, markers[offset as usize]) {
+                (Role::Plain, _) => {}
+                (Role::Marker { .. }, _) => assert!(kept.contains(&offset) || self.expirable.contains(&offset)),
+                (_, None) => assert!(shown.contains(&offset), "{offset} is gone, and its transaction is open"),
+                (_, Some((_, commit))) => assert!(commit || !shown.contains(&offset), "{offset} was aborted"),
+            }
+        }
+        for header in headers.iter().filter(|header| header.record_count > 0 || header.is_transactional()) {
+            let marker = markers[header.base_offset as usize];
+            assert!(marker.is_none_or(|(offset, _)| kept.contains(&offset)), "it has lost its marker: {header:?}");
+        }
+    }
+
     pub fn check(&self, start: i64, headers: &[BatchHeader], found: &[Entry]) {
         assert!(found.is_sorted_by(|one, next| one.offset < next.offset));
         found.iter().for_each(|entry| assert_eq!(entry, &self.written[entry.offset as usize]));
-        let written = &self.written[start as usize..];
-        assert_eq!(table(found), table(written), "a key was lost or revived");
+        let markers = self.markers();
+        let found_committed: Vec<_> =
+            found.iter().filter(|it| self.is_committed(it.offset, &markers)).cloned().collect();
+        let written = &self.committed_from(start)[..];
+        assert_eq!(table(&found_committed), table(written), "a key was lost or revived");
 
         let present: BTreeSet<_> = found.iter().map(|entry| entry.offset).collect();
+        self.check_transactions(start, headers, &present, &markers);
         let latest: BTreeMap<_, _> = written.iter().map(|entry| (&entry.key, entry.offset)).collect();
         for entry in written.iter().filter(|entry| !present.contains(&entry.offset)) {
             assert!(entry.offset < self.touchable_below, "too recent to go: {entry:?}");

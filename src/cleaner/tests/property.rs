@@ -7,8 +7,8 @@ use std::panic::catch_unwind;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::model::{Model, table};
-use super::{Allowance, Bench, Entry, Machine, ROOMY, compacted};
+use super::model::{Model, Role, table};
+use super::{Allowance, Bench, Entry, Machine, ROOMY, compacted, make_transactional};
 use crate::config::TopicConfig;
 use crate::record::Codec;
 use crate::runtime::BLOCK;
@@ -17,6 +17,7 @@ use crate::storage::simulation::{Crash, Simulation, Stopped};
 
 const LIVES: usize = 6;
 const STEPS_PER_LIFE: usize = 14;
+const TRANSACTIONAL_PRODUCERS: [i64; 2] = [3, 4];
 
 struct Run {
     simulation: Simulation,
@@ -110,20 +111,36 @@ impl Run {
             let codec = if self.below(2) == 0 { Codec::None } else { self.pick(Codec::ALL) };
             let offsets = (bench.log.end()..).take(1 + self.below(12));
             let entries: Vec<_> = offsets.map(|offset| self.entry(offset, bench.now_ms(), codec)).collect();
-            let producer = self.pick([-1, -1, 1, 2, 3]);
+            let producer = self.pick([-1, -1, 1, 2, 3, 4]);
+            let is_transactional = TRANSACTIONAL_PRODUCERS.contains(&producer);
             bench.append(&entries, self.config.borrow().segment_bytes, |header| {
-                if producer >= 0 {
+                if is_transactional {
+                    make_transactional(header, producer);
+                } else if producer >= 0 {
                     (header.producer_id, header.producer_epoch, header.base_sequence) = (producer, 0, 0);
                 }
             });
             let mut model = self.model.borrow_mut();
+            let role = if is_transactional { Role::Transactional { producer } } else { Role::Plain };
+            model.roles.extend(entries.iter().map(|_| role));
             model.written.extend(entries);
             model.produced.extend((producer >= 0).then_some((producer, bench.log.end())));
+            drop(model);
+            if self.below(2) == 0 {
+                self.end_transaction(bench, self.pick(TRANSACTIONAL_PRODUCERS));
+            }
         }
         if self.below(4) > 0 {
             bench.store.synced(bench.log.ticket()).await.unwrap();
             self.model.borrow_mut().acknowledged = bench.log.synced().offset;
         }
+    }
+
+    fn end_transaction(&self, bench: &Bench, producer: i64) {
+        let (commit, mut model) = (self.below(3) > 0, self.model.borrow_mut());
+        model.written.push(self.entry(bench.log.end(), 0, Codec::None));
+        model.roles.push(Role::Marker { producer, commit });
+        bench.end_transaction(producer, commit, self.config.borrow().segment_bytes);
     }
 
     fn entry(&self, offset: i64, now_ms: i64, codec: Codec) -> Entry {
@@ -185,6 +202,7 @@ impl Run {
     async fn drain(&self, bench: &Bench) {
         self.model.borrow_mut().recovered(bench.log.end());
         self.config.replace(TopicConfig { min_cleanable_dirty_ratio: 0.0, delete_retention_ms: 0, ..compacted() });
+        TRANSACTIONAL_PRODUCERS.into_iter().for_each(|producer| self.end_transaction(bench, producer));
         bench.roll().await;
         for _ in 0..2 {
             self.clean(bench, false).await;
@@ -192,8 +210,9 @@ impl Run {
         }
         assert!(!self.clean(bench, false).await, "the cleaner does not come to rest");
         self.check(bench).await;
-        let (_, found) = bench.read().await;
+        let (headers, found) = bench.read().await;
         let model = self.model.borrow();
-        assert_eq!(found.len(), table(&model.written[bench.log.start() as usize..]).len());
+        assert_eq!(found.len(), table(&model.committed_from(bench.log.start())).len());
+        assert!(headers.iter().all(|header| header.is_control() || !header.is_transactional()));
     }
 }

@@ -8,20 +8,18 @@ use crate::config::TopicConfig;
 use crate::record::Codec;
 use crate::storage::StorageError;
 
-const TRANSACTIONAL: i16 = 0x10;
-
-fn on_bench(test: impl AsyncFnOnce(Bench) + 'static) {
+pub(super) fn on_bench(test: impl AsyncFnOnce(Bench) + 'static) {
     Machine::new(1).live(test).unwrap();
 }
 
 impl Bench {
-    fn entry(&self, key: usize, size: Option<usize>) -> Entry {
+    pub(super) fn entry(&self, key: usize, size: Option<usize>) -> Entry {
         let (key, value) = (Some(key.to_string().into_bytes()), size.map(|size| vec![1; size]));
         Entry { offset: 0, timestamp: self.now_ms(), key, value, header: None, codec: Codec::None }
     }
 
     /// One segment, with a batch for each key. No size makes tombstones.
-    async fn segment(&self, keys: impl IntoIterator<Item = usize>, size: Option<usize>) {
+    pub(super) async fn segment(&self, keys: impl IntoIterator<Item = usize>, size: Option<usize>) {
         keys.into_iter().for_each(|key| self.append(&[self.entry(key, size)], u64::MAX, |_| {}));
         self.roll().await;
     }
@@ -30,7 +28,7 @@ impl Bench {
         self.situation(config, i64::MAX).assess().on_demand.unwrap()
     }
 
-    async fn compact(&self, config: &TopicConfig) -> Result<(), StorageError> {
+    pub(super) async fn compact(&self, config: &TopicConfig) -> Result<(), StorageError> {
         self.perform(self.task(config), ROOMY, Arc::default()).await
     }
 
@@ -148,18 +146,6 @@ fn a_full_disk_leaves_the_log_as_it_was() {
         disk.set_capacity(None);
         bench.compact(&compacted()).await.unwrap();
         assert_eq!(bench.offsets().await, Vec::from_iter(1..101));
-    });
-}
-
-#[test]
-fn transactional_batches_neither_lose_records_nor_replace_any() {
-    on_bench(async |bench| {
-        for (key, attributes) in [(0, 0), (0, TRANSACTIONAL), (1, TRANSACTIONAL), (1, 0), (1, 0)] {
-            bench.append(&[bench.entry(key, Some(1))], u64::MAX, |header| header.attributes |= attributes);
-        }
-        bench.roll().await;
-        bench.compact(&compacted()).await.unwrap();
-        assert_eq!(bench.offsets().await, [0, 1, 2, 4]);
     });
 }
 

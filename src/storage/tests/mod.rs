@@ -4,8 +4,10 @@ mod faults;
 mod model;
 mod power_cuts;
 mod rules;
+mod transactions;
 mod workload;
 
+use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 
@@ -14,9 +16,10 @@ use uuid::Uuid;
 
 use super::simulation::{Crash, SimDisk, Simulation, Stopped, small_limits};
 use super::{Layout, Limits, Log, LogId, ReadLimits, RollPolicy, StorageError, Store, Ticket, Urgency, owner_shard};
-use crate::record::{BatchBuilder, BatchHeader, Codec, ValidBatch};
+use crate::record::{BatchBuilder, BatchHeader, Codec, Marker, ValidBatch};
 use crate::runtime::{Clock, Disk};
 
+const TRANSACTIONAL_PRODUCERS: Range<i64> = 4..6;
 const ROLL: RollPolicy = RollPolicy { bytes: 60 << 10, age_ms: i64::MAX };
 
 /// A machine, across the lives of its broker.
@@ -85,14 +88,26 @@ fn log_id(number: u128) -> LogId {
 fn batch(base_offset: i64, size: usize, unique: u64) -> ValidBatch {
     let mut rng = fastrand::Rng::with_seed(unique);
     let count = rng.usize(1..4);
-    let mut builder =
-        BatchBuilder::new(Codec::None).producer(rng.i64(..3).rem_euclid(3), 0, (unique % (1 << 28)) as i32 * 4);
+    let producer = rng.i64(0..6);
+    let mut builder = BatchBuilder::new(Codec::None).producer(producer, 0, (unique % (1 << 28)) as i32 * 4);
+    if TRANSACTIONAL_PRODUCERS.contains(&producer) {
+        builder = builder.transactional();
+    }
     for _ in 0..count {
         let mut value = vec![0; size / count];
         rng.fill(&mut value);
         builder.push(rng.i64(0..1_000_000), None, Some(&value), &[]);
     }
-    let mut batch = ValidBatch::trusted(builder.finish());
+    placed(ValidBatch::trusted(builder.finish()), base_offset)
+}
+
+fn marker(base_offset: i64, unique: u64) -> ValidBatch {
+    let mut rng = fastrand::Rng::with_seed(unique);
+    let (producer_id, commit) = (rng.i64(TRANSACTIONAL_PRODUCERS), rng.bool());
+    placed(Marker { producer_id, producer_epoch: 0, coordinator_epoch: 0, commit }.to_batch(0), base_offset)
+}
+
+fn placed(mut batch: ValidBatch, base_offset: i64) -> ValidBatch {
     batch.header = BatchHeader { base_offset, leader_epoch: (base_offset / 16) as i32, ..batch.header };
     batch
 }

@@ -1,9 +1,10 @@
 //! What a log may hold after a crash, given what was asked of it and what was acknowledged.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::{log_id, read_all, stored};
-use crate::record::{ValidBatch, batches};
+use crate::record::{Marker, ValidBatch, batches};
 use crate::storage::simulation::Crash;
 use crate::storage::{Log, LogId};
 
@@ -88,10 +89,36 @@ pub async fn check_log(model: &std::cell::RefCell<Model>, log: &Rc<Log>) {
     let found = read_all(log).await;
     let mut model = model.borrow_mut();
     model.check(log.start(), log.end(), &found);
+    check_transactions(&model.batches, log);
     if let Some(last) = model.from(log.start()).last().filter(|last| last.header.next_offset() == log.end()) {
         let retry = log.check_sequence(&last.header).ok().flatten().map(|stored| stored.base_offset);
         // A truncation may cut off all that was remembered of a producer, but then it does not refuse it either.
         assert!(retry == Some(last.header.base_offset) || log.check_sequence(&last.header) == Ok(None));
         assert_eq!(log.epoch_at(log.end() - 1), Some(last.header.leader_epoch));
     }
+}
+
+/// The log must know how the transaction of each batch that it holds has ended, and have no other open.
+pub fn check_transactions(batches: &[ValidBatch], log: &Log) {
+    let (mut next_markers, mut open) = (BTreeMap::new(), BTreeMap::new());
+    for ValidBatch { header, body } in batches.iter().rev().filter(|batch| batch.header.is_transactional()) {
+        let (producer, offset) = (header.producer_id, header.base_offset);
+        if let Some(marker) = Marker::parse(header, body) {
+            next_markers.insert(producer, (offset, marker.commit));
+            continue;
+        }
+        let marker = next_markers.get(&producer).copied();
+        open.extend(marker.is_none().then_some((producer, offset)));
+        if header.next_offset() > log.start() {
+            let is_aborted = log.aborted_in(offset..header.next_offset()).includes(header);
+            assert_eq!(is_aborted, marker.is_some_and(|(_, commit)| !commit), "the batch at {offset}");
+            let undecided_at = marker.map_or(log.end(), |(offset, _)| offset);
+            assert!(log.first_unstable(undecided_at).is_some_and(|first| first <= offset.max(log.start())));
+            assert!(marker.is_some() || log.open_transaction(producer).is_some_and(|it| it.first_offset <= offset));
+        }
+    }
+    for producer in log.producers() {
+        assert!(producer.transaction_start.is_none_or(|first| open.get(&producer.id).is_some_and(|&it| it <= first)));
+    }
+    assert!(log.first_unstable(log.end()).is_none_or(|first| open.values().any(|&it| it <= first)));
 }

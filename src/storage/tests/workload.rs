@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use super::model::{Model, check_log};
-use super::{Machine, ROLL, Stores, batch, read_once, stored};
+use super::model::{Model, check_log, check_transactions};
+use super::{Machine, ROLL, Stores, batch, marker, read_once, stored};
 use crate::record::batches;
 use crate::runtime::{AlignedBuf, Clock, Disk, OpenMode};
 use crate::storage::{Log, Replacement, Store, Ticket, Urgency};
@@ -108,8 +108,14 @@ impl Worker {
         let batch = batch(log.end(), size, self.below(1 << 60) as u64);
         let urgency = if self.below(4) == 0 { Urgency::Lazy } else { Urgency::Now };
         let ticket = log.append(&batch.header, &batch.body, ROLL, urgency, self.machine.simulation.now_ms()).unwrap();
-        let end = log.end();
         self.model.borrow_mut().batches.push(batch);
+        // In the same round, so that it shares a bulk entry with the batch.
+        if self.below(4) == 0 {
+            let marker = marker(log.end(), self.below(1 << 60) as u64);
+            log.append(&marker.header, &marker.body, ROLL, urgency, self.machine.simulation.now_ms()).unwrap();
+            self.model.borrow_mut().batches.push(marker);
+        }
+        let end = log.end();
         self.model.borrow_mut().end = end;
         let written = store.clone();
         self.once(async move { written.written(ticket).await.unwrap() }, move |model| {
@@ -155,6 +161,7 @@ impl Worker {
         log.truncate(offset).await.unwrap();
         assert_eq!(log.end(), end);
         self.model.borrow_mut().cut_to(end);
+        check_transactions(&self.model.borrow().batches, log);
     }
 
     /// Rewrites up to three sealed segments as one, without some of their batches.
@@ -170,7 +177,7 @@ impl Worker {
             let model = self.model.borrow();
             let newest = model.batches.last().map(|batch| batch.header.base_offset);
             for batch in model.from(first.base).take_while(|batch| batch.header.base_offset < last.end) {
-                if self.below(2) == 0 && Some(batch.header.base_offset) != newest {
+                if self.below(2) == 0 && Some(batch.header.base_offset) != newest && !batch.header.is_transactional() {
                     removed.push(batch.header.base_offset);
                 } else {
                     output.observe(&batch.header);
