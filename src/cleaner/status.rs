@@ -13,7 +13,7 @@ pub struct CompactionStatus {
     pub clean_bytes: u64,
     /// Not compacted yet, and free to be.
     pub dirty_bytes: u64,
-    /// In the active segment, or held back by `min.compaction.lag.ms`.
+    /// In the active segment, or held back by `min.compaction.lag.ms` or an open transaction.
     pub uncleanable_bytes: u64,
     pub last_cleaned_ms: Option<i64>,
     /// Present while the partition is being compacted.
