@@ -122,6 +122,7 @@ fn requests() -> Vec<Subject> {
         subject::<messages::InitProducerIdRequest>(),
         subject::<messages::OffsetForLeaderEpochRequest>(),
         subject::<messages::DeleteRecordsRequest>(),
+        subject::<messages::DescribeProducersRequest>(),
         subject::<messages::ApiVersionsRequest>(),
         subject::<messages::MetadataRequest>(),
         subject::<messages::CreateTopicsRequest>(),
