@@ -9,6 +9,7 @@ from harness.clients import consume
 from harness.raw_client import TIMEOUT, fetch_fields, fetched, produce_fields
 from test_compaction import ON_DEMAND, compact
 from test_lookup import value
+from test_replication import EAGER, QUICK, append, placed, read
 from test_transactions import CONTROL, SMALL, TRANSACTIONAL, RawProducer, committed_values
 
 COMMITTED = {"isolation_level": 1}
@@ -163,3 +164,33 @@ def test_a_new_leader_knows_what_is_open_and_what_was_aborted(make_cluster):
         producer.commit_transaction(60)
         await_stable(raw, topic)
     assert committed_values(cluster, topic) == [b"committed", b"open", b"later"]
+
+
+def test_a_follower_that_missed_a_removed_marker_is_left_with_no_open_transaction(make_cluster):
+    nearest = {"replica.selector.class": "org.apache.kafka.common.replica.RackAwareReplicaSelector"}
+    replicated = {"transaction.state.log.replication.factor": 3}
+    cluster = make_cluster(SMALL | QUICK | nearest | replicated, racks="abc").start()
+    topic, producer = placed(cluster, EAGER | {"delete.retention.replica.wait.ms": 0}), transactional(cluster)
+
+    def at_follower():
+        with cluster[3].connect() as follower:
+            return follower.fetch(topic, rack_id="c", **COMMITTED)
+
+    begin(producer, topic, b"aborted")
+    wait_until(lambda: at_follower().high_watermark == 1, "the follower to have the record")
+    assert at_follower().last_stable_offset == 0
+    cluster[3].stop()
+    producer.abort_transaction(60)
+    begin(producer, topic, b"committed")
+    producer.commit_transaction(60)
+
+    def marker_is_gone():
+        append(cluster, topic, [Record(b"tick", b"clock")])
+        return [batch.base_offset for batch in read(cluster, topic) if batch.attributes & CONTROL] == [3]
+
+    wait_until(lambda: read(cluster, topic)[-1].next_offset == 4, "the second marker")
+    wait_until(marker_is_gone, "the first marker to go")
+    cluster.start()
+    wait_until(lambda: at_follower().last_stable_offset > 4, "the follower to catch up")
+    values = [record.value for batch in decode_batches(at_follower().records) for record in batch.records()]
+    assert values[0] == b"committed"
