@@ -128,11 +128,11 @@ def test_each_end_bumps_the_epoch_and_fences_late_writes(broker, raw):
         assert producer.epoch == number
         assert [producer.write(topic, b"%d" % number, partition) for partition in (0, 1)] == [ErrorCode.none] * 2
         assert producer.end(commit) == ErrorCode.none
+    producer.await_state("CompleteCommit")
     producer.epoch -= 1
     assert producer.write(topic, b"late") == ErrorCode.invalid_producer_epoch
     assert producer.end(False) == ErrorCode.invalid_txn_state
     assert (producer.end(True), producer.epoch) == (ErrorCode.none, 3)
-    producer.await_state("CompleteCommit")
     assert markers(raw, topic, 0) == markers(raw, topic, 1) == [(1, True), (2, False), (3, True)]
     assert committed_values(broker, topic) == [b"0", b"2"] * 2
 
