@@ -42,8 +42,8 @@ _SHOWN_VIOLATIONS = 20
 class Drill:
     def __init__(self, cluster, network):
         self.cluster, self.network, self.workloads = cluster, network, []
-        #: What each wiped broker served just before, as `(name, logs)`.
-        self.lost_copies = []
+        #: By node, the logs that it served just before its disk was wiped. Each wipe adds what is new since the last.
+        self.lost_copies = {}
 
     def say(self, message):
         print(f"{datetime.now(UTC):%H:%M:%S.%f}"[:-3], message, flush=True)
@@ -75,7 +75,7 @@ class Drill:
     def prepare_to_lose(self, node):
         """Returns when no record and no vote depends on this node's disk, and keeps its logs for the check."""
         self.await_recovery()
-        self.lost_copies.append((f"broker {node} before it was wiped", self._served_by(node)))
+        self.lost_copies[node] = self._served_by(node)
         # A change of an ISR that an earlier fault held up may still have been on its way.
         self.await_progress()
         self.await_recovery()
@@ -92,12 +92,13 @@ class Drill:
         for broker in self.cluster.running():
             broker.process.terminate()
         for broker in self.cluster.running():
+            broker.process.wait(60)  # A second signal would cut the stop short.
             broker.stop()
         found = [violation for workload in self.workloads for violation in workload.violations(logs)]
         for node in NODES:
             found += checker.differences(logs, f"broker {node}'s disk", self._stored_by(node, logs), whole=True)
-        for name, copy in self.lost_copies:
-            found += checker.differences(logs, name, copy, whole=False)
+        for node, copy in self.lost_copies.items():
+            found += checker.differences(logs, f"broker {node} before a wipe", copy, whole=False)
         return found
 
     def _topics(self):
@@ -111,7 +112,7 @@ class Drill:
 
         def read(topic, index):
             broker = self.cluster[node] if node else self.cluster.leader(topic, index)
-            batches = []
+            batches = list(self.lost_copies.get(node, {}).get((topic.name, index), []))
             with broker.connect() as client:
                 while True:
                     offset = batches[-1].next_offset if batches else 0
