@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::io::Write;
+use std::net::IpAddr;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -38,9 +39,9 @@ pub async fn accept_loop(listener: TcpListener, tls: Option<Arc<Acceptor>>, admi
         let accepted = listener.accept().await;
         let was_failing = std::mem::replace(&mut is_failing, accepted.is_err());
         match accepted {
-            Ok((stream, _)) if Rc::strong_count(&slot) <= max_connections => match &tls {
+            Ok((stream, peer)) if Rc::strong_count(&slot) <= max_connections => match &tls {
                 Some(tls) => drop(spawn_local(serve_with_tls(stream, tls.clone(), admin.clone(), slot.clone()))),
-                None => drop(spawn_local(serve(stream, admin.clone(), slot.clone()))),
+                None => drop(spawn_local(serve(stream, peer.ip(), admin.clone(), slot.clone()))),
             },
             // Saying why would take a handshake.
             Ok(_) if tls.is_some() => {}
@@ -82,7 +83,7 @@ async fn serve_with_tls(mut stream: TcpStream, tls: Arc<Acceptor>, admin: Admin,
         TlsAcceptor::from(tls.config()).accept(stream).await.map(Some).map_err(tls::explain)
     };
     match timeout(tls.handshake_timeout(), handshake).await {
-        Ok(Ok(Some(stream))) => serve(stream, admin, slot).await,
+        Ok(Ok(Some(stream))) => serve(stream, peer.ip(), admin, slot).await,
         Ok(Err(error)) if error.kind() == std::io::ErrorKind::InvalidData => {
             let line = format_args!("closed the HTTPS connection from {peer}: {error}");
             audit::failed_login((peer.ip(), error.to_string()), line);
@@ -98,14 +99,14 @@ struct Connection {
     _slot: Slot,
 }
 
-async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + 'static, admin: Admin, _slot: Slot) {
+async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + 'static, host: IpAddr, admin: Admin, _slot: Slot) {
     let connection = Rc::new(Connection { admin, deadline: Cell::new(Some(Instant::now() + PATIENCE)), _slot });
     let service = service_fn(|request: Request<_>| {
         let (connection, (request, _)) = (connection.clone(), request.into_parts());
         // The shards finish their work even if the client leaves, so a task keeps the slot until then.
         spawn_local(async move {
             connection.deadline.set(None);
-            let reply = routes::answer(&connection.admin, &request).await;
+            let reply = routes::answer(&connection.admin, &request, host).await;
             connection.deadline.set(Some(Instant::now() + PATIENCE));
             reply
         })

@@ -3,6 +3,7 @@
 mod compaction;
 mod connection;
 mod keys;
+mod login;
 mod metrics;
 mod ready;
 mod reply;

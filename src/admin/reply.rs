@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use http_body_util::Full;
-use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
+use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
 use hyper::{Response, StatusCode};
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +43,10 @@ impl Refusal {
         let status = self.status;
         let mut reply = typed("application/json", self.body().into());
         *reply.status_mut() = status;
+        if status == StatusCode::UNAUTHORIZED {
+            let challenge = HeaderValue::from_static(r#"Basic realm="corelane", charset="UTF-8""#);
+            reply.headers_mut().insert(WWW_AUTHENTICATE, challenge);
+        }
         reply
     }
 }

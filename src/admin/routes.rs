@@ -1,12 +1,15 @@
 //! From a request's method and path to its handler.
 
+use std::net::IpAddr;
+
 use hyper::header::{ALLOW, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
 use percent_encoding::percent_decode_str;
 
 use super::reply::{Refusal, Reply};
-use super::{Admin, Phase, compaction, keys, metrics, ready};
+use super::{Admin, Phase, compaction, keys, login, metrics, ready};
+use crate::security::acl::Operation;
 
 enum Route<'a> {
     Metrics,
@@ -27,6 +30,16 @@ impl<'a> Route<'a> {
         }
     }
 
+    /// The right, and the topic on which it is needed.
+    fn needs(&self, method: &Method) -> Option<(Operation, &'a str)> {
+        match *self {
+            Self::Metrics | Self::Ready => None,
+            Self::Key { topic, .. } => Some((Operation::Read, topic)),
+            Self::Compaction { topic } if method == Method::POST => Some((Operation::Alter, topic)),
+            Self::Compaction { topic } => Some((Operation::Describe, topic)),
+        }
+    }
+
     fn methods(&self) -> &'static str {
         match self {
             Self::Metrics | Self::Ready | Self::Key { .. } => "GET, HEAD",
@@ -35,7 +48,7 @@ impl<'a> Route<'a> {
     }
 }
 
-pub async fn answer(admin: &Admin, request: &Parts) -> Reply {
+pub async fn answer(admin: &Admin, request: &Parts, host: IpAddr) -> Reply {
     let Some(route) = Route::parse(request.uri.path()) else {
         let routes = "/metrics, /v1/ready, /v1/topics/{topic}/keys/{key} and /v1/topics/{topic}/compaction";
         return Refusal::new(StatusCode::NOT_FOUND, format!("no such route; there are {routes}")).into_reply();
@@ -47,10 +60,10 @@ pub async fn answer(admin: &Admin, request: &Parts) -> Reply {
         reply.headers_mut().insert(ALLOW, HeaderValue::from_static(allowed));
         return reply;
     }
-    handle(admin, route, request).await.unwrap_or_else(Refusal::into_reply)
+    handle(admin, route, request, host).await.unwrap_or_else(Refusal::into_reply)
 }
 
-async fn handle(admin: &Admin, route: Route<'_>, request: &Parts) -> Result<Reply, Refusal> {
+async fn handle(admin: &Admin, route: Route<'_>, request: &Parts, host: IpAddr) -> Result<Reply, Refusal> {
     let node = match admin.phase() {
         _ if matches!(route, Route::Metrics) => return Ok(metrics::get(admin).await),
         Phase::Starting => return Err(Refusal::unavailable("the broker is starting")),
@@ -60,6 +73,9 @@ async fn handle(admin: &Admin, route: Route<'_>, request: &Parts) -> Result<Repl
         Phase::Stopping => return Err(Refusal::unavailable("the broker is stopping")),
         Phase::Serving(node) => node,
     };
+    if let Some((operation, topic)) = route.needs(&request.method) {
+        login::admit(&node, request, host, operation, &text(topic)?).await?;
+    }
     let query = request.uri.query().unwrap_or_default();
     match route {
         Route::Metrics => Ok(metrics::get(admin).await),

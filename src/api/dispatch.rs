@@ -8,9 +8,9 @@ use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 
 use super::handler::{Client, Context, describe, malformed};
-use super::{api_versions, peer, routes};
+use super::{api_versions, peer, routes, security};
 use crate::broker::Shard;
-use crate::net::{Close, Reply, Service};
+use crate::net::{Close, Probation, Reply, Service};
 use crate::protocol::decode_header;
 use crate::replication::HELLO_KEY;
 use crate::security::Principal;
@@ -29,25 +29,32 @@ impl Service for Dispatcher {
         i16::from_be_bytes(key) == ApiKey::Produce as i16
     }
 
+    fn probation(&self) -> Result<Option<Probation>, Close> {
+        self.0.probation()
+    }
+
     fn dispatch(&self, mut frame: Bytes) -> Result<Reply, Close> {
+        if self.0.session.borrow().awaits_bare_token() {
+            return Ok(security::bare_token(self.0.clone(), frame));
+        }
         let Some(&[k0, k1, v0, v1, c0, c1, c2, c3]) = frame.first_chunk() else {
             return Err(Close::Because(format!("it sent a request of {} bytes, too few for a header", frame.len())));
         };
         let (key, version) = (i16::from_be_bytes([k0, k1]), i16::from_be_bytes([v0, v1]));
+        self.0.check_login(key)?;
         if key == HELLO_KEY {
             return Err(peer::greeted(&self.0, &frame));
         }
         let correlation_id = i32::from_be_bytes([c0, c1, c2, c3]);
-        let mut cx = Context { version, correlation_id, client_id: Default::default(), client: self.0.clone() };
-        let route = routes().find(|route| route.key == key && route.versions.contains(&version));
-        match (route, ApiKey::try_from(key)) {
-            (Some(route), Ok(api)) => {
-                let header = decode_header(&mut frame, api.request_header_version(version));
-                cx.client_id = header.map_err(|error| malformed(key, version, &error))?.client_id.unwrap_or_default();
-                (route.start)(cx, frame)
-            }
-            (None, Ok(ApiKey::ApiVersions)) => Ok(api_versions::unsupported_version(cx)),
-            _ => Err(Close::Because(format!("its {} is not supported", describe(key, version)))),
+        let unsupported = || Close::Because(format!("its {} is not supported", describe(key, version)));
+        let (route, api) =
+            routes().find(|route| route.key == key).zip(ApiKey::try_from(key).ok()).ok_or_else(unsupported)?;
+        let mut cx = Context { route, version, correlation_id, client_id: Default::default(), client: self.0.clone() };
+        if !route.versions.contains(&version) {
+            return (api == ApiKey::ApiVersions).then(|| api_versions::unsupported_version(cx)).ok_or_else(unsupported);
         }
+        let header = decode_header(&mut frame, api.request_header_version(version));
+        cx.client_id = header.map_err(|error| malformed(key, version, &error))?.client_id.unwrap_or_default();
+        (route.start)(cx, frame)
     }
 }

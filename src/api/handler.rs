@@ -10,7 +10,9 @@ use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::ResponseHeader;
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, StrBytes};
 
+use super::access::{Guarded, Rule};
 use super::fetch::FetchSession;
+use super::security::Session;
 use crate::broker::Shard;
 use crate::cluster::{ControllerHandle, Image};
 use crate::config::BrokerConfig;
@@ -31,22 +33,27 @@ pub trait Handler: Request + 'static {
 pub struct Route {
     pub key: i16,
     pub versions: RangeInclusive<i16>,
+    pub rule: Rule,
     /// Takes the request's body.
     pub start: fn(Context, Bytes) -> Result<Reply, Close>,
 }
 
-pub const fn route<H: Handler>() -> Route {
-    Route { key: H::KEY, versions: <H as Handler>::VERSIONS, start: start::<H> }
+pub const fn route<H: Guarded>() -> Route {
+    Route { key: H::KEY, versions: <H as Handler>::VERSIONS, rule: H::RULE, start: start::<H> }
 }
 
-fn start<H: Handler>(mut cx: Context, mut body: Bytes) -> Result<Reply, Close> {
+fn start<H: Guarded>(mut cx: Context, mut body: Bytes) -> Result<Reply, Close> {
     // A request may be parked for minutes, and must not keep the memory that others need to be read.
     cx.client_id = detached(&cx.client_id);
     if body.len() <= SMALL_FRAME {
         body = Bytes::copy_from_slice(&body);
     }
     let request: H = cx.decode(body)?;
-    let response = async move { cx.encode(&request.handle(&cx).await).map(Some) };
+    let response = async move {
+        // Boxed, so that a request without an authorizer does not pay for the larger future.
+        let response = if cx.has_authorizer() { Box::pin(request.guard(&cx)).await } else { request.handle(&cx).await };
+        cx.encode(&response).map(Some)
+    };
     Ok(Reply { response: Box::pin(response), manner: if H::PARKS { Manner::Parked } else { Manner::Exclusive } })
 }
 
@@ -62,6 +69,7 @@ pub struct Client {
     pub peer: SocketAddr,
     /// What the transport says, until SASL says otherwise.
     pub caller: RefCell<Caller>,
+    pub session: RefCell<Session>,
     pub fetch_session: RefCell<Option<FetchSession>>,
     complained: Cell<bool>,
 }
@@ -69,7 +77,9 @@ pub struct Client {
 impl Client {
     pub fn new(shard: Rc<Shard>, listener: Arc<str>, peer: SocketAddr, principal: Principal) -> Self {
         let caller = RefCell::new(Caller { principal, host: peer.ip() });
-        Self { shard, listener, peer, caller, fetch_session: RefCell::new(None), complained: Cell::new(false) }
+        let has_sasl = shard.node.config.listeners.iter().any(|it| *it.name == *listener && it.protocol.has_sasl());
+        let session = RefCell::new(Session::new(has_sasl));
+        Self { shard, listener, peer, caller, session, fetch_session: RefCell::new(None), complained: Cell::new(false) }
     }
 
     /// Logs the first thing that this connection was refused. The client is told of each.
@@ -81,6 +91,7 @@ impl Client {
 }
 
 pub struct Context {
+    pub route: &'static Route,
     pub version: i16,
     pub correlation_id: i32,
     pub client_id: StrBytes,

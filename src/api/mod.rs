@@ -1,5 +1,6 @@
 //! Kafka's requests, one file each: route to the owning shards, and answer.
 
+mod access;
 mod admin;
 mod api_versions;
 mod coordinator;
@@ -15,6 +16,7 @@ mod offset_for_leader_epoch;
 mod peer;
 mod produce;
 mod scatter;
+mod security;
 mod txn;
 
 use kafka_protocol::messages::{
@@ -34,5 +36,5 @@ const ROUTES: &[Route] = &[
 ];
 
 fn routes() -> impl Iterator<Item = &'static Route> {
-    ROUTES.iter().chain(admin::ROUTES).chain(group::ROUTES).chain(txn::ROUTES)
+    ROUTES.iter().chain(admin::ROUTES).chain(group::ROUTES).chain(txn::ROUTES).chain(security::ROUTES)
 }

@@ -1,11 +1,20 @@
 //! Another broker's greeting, after which the connection is no longer one of requests and responses.
 
 use super::handler::Client;
+use crate::cluster::Image;
 use crate::net::Close;
 use crate::replication::{Hello, Purpose};
+use crate::security::acl::{Operation, Resource};
 
 pub fn greeted(client: &Client, request: &[u8]) -> Close {
     let (shard, node) = (&client.shard, client.shard.node.clone());
+    let permits = |image: &Image| {
+        let (caller, what) = (client.caller.borrow(), "a broker's greeting");
+        image.permits(&node.config, &caller, Operation::ClusterAction, Resource::CLUSTER, what)
+    };
+    if !shard.with_image(permits) {
+        return Close::Quietly;
+    }
     let hello = match Hello::parse(request) {
         Ok(hello) => hello,
         Err(why) => return Close::Because(why),

@@ -12,7 +12,7 @@ pub(super) fn check(config: &BrokerConfig) -> Result<(), ConfigError> {
     check_no_zookeeper(config)?;
     check_roles(config)?;
     check_controllers(config)?;
-    check_security(config)?;
+    check_policies(config)?;
     let assignors = &config.groups.consumer_assignors;
     if assignors.is_empty() || assignors.iter().any(|name| name != "uniform" && name != "range") {
         return Err(config.given.invalid("group.consumer.assignors", "expected uniform, range or both"));
@@ -97,14 +97,9 @@ fn is_own_controller(config: &BrokerConfig, host: &str, port: u16) -> bool {
     own_host && own_port
 }
 
-fn check_security(config: &BrokerConfig) -> Result<(), ConfigError> {
+fn check_policies(config: &BrokerConfig) -> Result<(), ConfigError> {
     let given = &config.given;
-    if let Some(listener) = config.listeners.iter().find(|listener| listener.protocol.has_sasl()) {
-        let why =
-            format_args!("{} uses {}, but this version of Corelane has no SASL", listener.name, listener.protocol);
-        return Err(unsupported(config, "listeners", why));
-    }
-    for guard in ["authorizer.class.name", "create.topic.policy.class.name", "alter.config.policy.class.name"] {
+    for guard in ["create.topic.policy.class.name", "alter.config.policy.class.name"] {
         if !given.text(guard).is_empty() {
             let why = "this version of Corelane cannot enforce it, and would allow what it forbids";
             return Err(unsupported(config, guard, why));

@@ -7,8 +7,9 @@ use kafka_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
 use uuid::Uuid;
 
 use super::timers::{Timeout, Timer, Timers};
-use crate::config::GroupConfig;
+use crate::config::{BrokerConfig, GroupConfig};
 use crate::coordinator::{Name, Now, Record};
+use crate::security::acl;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TopicInfo {
@@ -21,6 +22,17 @@ pub trait Topics {
     fn find(&self, name: &str) -> Option<TopicInfo>;
     fn name_of(&self, id: Uuid) -> Option<&str>;
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_>;
+
+    fn is_shown_to(&self, _: &Viewer, _name: &str) -> bool {
+        true
+    }
+}
+
+/// Somebody from whom ACLs may hide topics.
+#[derive(Clone)]
+pub struct Viewer {
+    pub config: Arc<BrokerConfig>,
+    pub caller: acl::Caller,
 }
 
 /// Who sent a request.
@@ -29,6 +41,8 @@ pub struct Caller {
     pub client_id: Name,
     pub host: Name,
     pub version: i16,
+    /// `None` without an authorizer.
+    pub viewer: Option<Viewer>,
 }
 
 /// Stands for a request that is answered by a later [`Output`].

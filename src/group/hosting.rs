@@ -8,10 +8,11 @@ use kafka_protocol::ResponseError;
 use uuid::Uuid;
 
 use super::coordinator::{Coordinator, Groups, Loader};
-use super::env::{Output, Reply, Ticket, TopicInfo, Topics};
+use super::env::{Output, Reply, Ticket, TopicInfo, Topics, Viewer};
 use crate::cluster::{Image, OFFSETS_TOPIC};
 use crate::config::BrokerConfig;
 use crate::coordinator::{Basis, Host, Hosted, Now, Service, Surroundings};
+use crate::security::acl::{Operation, Resource};
 
 pub type GroupService = Service<Groups>;
 
@@ -87,5 +88,9 @@ impl Topics for Image {
 
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
         Box::new(self.topics().map(|topic| &*topic.name))
+    }
+
+    fn is_shown_to(&self, viewer: &Viewer, name: &str) -> bool {
+        self.rights(&viewer.config, &viewer.caller, Resource::topic(name)).has(Operation::Describe)
     }
 }

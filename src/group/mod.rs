@@ -21,7 +21,7 @@ mod transactional;
 pub use classic::{join_refusal, sync_refusal};
 pub use consumer::pattern;
 pub use coordinator::Groups;
-pub use env::{Caller, Reply};
+pub use env::{Caller, Reply, Viewer};
 pub use hosting::GroupService;
 pub use lag::Position;
 use refusal::check_group_id;

@@ -16,6 +16,7 @@ use super::output::Output;
 use super::{Close, FrameMemory, Manner, Reply, Service};
 use crate::metrics::{OpenConnection, Request};
 use crate::runtime::{Event, Socket, sleep, yield_now};
+use crate::security::audit;
 
 /// Unanswered requests weigh their partitions, each of which has a part of the response in memory, and this besides.
 const REQUEST_WEIGHT: usize = 64;
@@ -61,7 +62,12 @@ pub async fn serve(
         Ok(())
     };
     if let Err(Close::Because(reason)) = served.await {
-        tracing::warn!("closed the connection from {peer}: {reason}");
+        let line = format_args!("closed the connection from {peer}: {reason}");
+        match service.probation() {
+            Ok(None) => tracing::warn!("{line}"),
+            // Strangers must not be able to flood the log.
+            _ => audit::failed_login((peer.ip(), &reason), line),
+        }
     }
 }
 

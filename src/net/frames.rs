@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use super::memory::FrameBuffer;
-use super::{Close, FrameMemory, SMALL_FRAME, STALL, Service};
+use super::{Close, FrameMemory, Probation, SMALL_FRAME, STALL, Service};
 use crate::runtime::{Socket, timeout};
 
 /// A frame holds memory until it is whole, so it may not trickle in more slowly than this.
@@ -71,7 +71,22 @@ impl<'a> FrameReader<'a> {
     }
 
     pub async fn next(&mut self, service: &impl Service) -> Result<Bytes, Close> {
+        let Some(Probation { max_frame, deadline }) = service.probation()? else {
+            return self.read(service, usize::MAX).await;
+        };
+        // Boxed, or every connection's task would hold a second reader.
+        let reading =
+            Box::pin(timeout(deadline.saturating_duration_since(Instant::now()), self.read(service, max_frame)));
+        let late = || Close::Because("it did not log in within sasl.authentication.timeout.ms".into());
+        reading.await.unwrap_or_else(|| Err(late()))
+    }
+
+    async fn read(&mut self, service: &impl Service, max_before_login: usize) -> Result<Bytes, Close> {
         let size = self.peek().await.and_then(|prefix| self.frame_size(prefix))?;
+        if size > max_before_login {
+            let limit = format_args!("sasl.server.max.receive.size is {max_before_login}");
+            return Err(Close::Because(format!("it announced {size} bytes before logging in, and {limit}")));
+        }
         self.consume(4);
         self.expect_large = size > SMALL_FRAME;
         let is_bulk = size > SMALL_FRAME || (size >= 2 && service.may_be_held_back(self.peek().await?));

@@ -7,7 +7,7 @@ mod listener;
 mod memory;
 mod output;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::future::LocalBoxFuture;
@@ -60,10 +60,21 @@ pub enum Manner {
     Parked,
 }
 
+/// The limits on a peer that has not logged in.
+#[derive(Clone, Copy)]
+pub struct Probation {
+    pub max_frame: usize,
+    /// By when its next request must be whole.
+    pub deadline: Instant,
+}
+
 /// Answers one connection's requests.
 pub trait Service {
     /// Whether requests that begin with these bytes may be held back for long, with their frames.
     fn may_be_held_back(&self, start: [u8; 2]) -> bool;
+
+    /// Asked before each request is read. An error ends the connection.
+    fn probation(&self) -> Result<Option<Probation>, Close>;
 
     fn dispatch(&self, frame: Bytes) -> Result<Reply, Close>;
 }

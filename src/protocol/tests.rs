@@ -1,7 +1,7 @@
 use bytes::{BufMut, BytesMut};
 use fastrand::Rng;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{self, FetchRequest, MetadataRequest, ProduceRequest, SaslHandshakeRequest};
+use kafka_protocol::messages::{self, FetchRequest, MetadataRequest, ProduceRequest, VoteRequest};
 use kafka_protocol::protocol::{Encodable, StrBytes, VersionRange};
 
 use super::layout::Kind;
@@ -311,7 +311,7 @@ fn a_compact_string_is_no_longer_than_an_old_one() {
 
 #[test]
 fn unknown_requests_and_versions_are_errors() {
-    assert_eq!(decode_request::<SaslHandshakeRequest>(&mut Bytes::new(), 0), Err(DecodeError::UnknownRequest(17)));
+    assert_eq!(decode_request::<VoteRequest>(&mut Bytes::new(), 0), Err(DecodeError::UnknownRequest(52)));
     assert_eq!(decode_request::<ProduceRequest>(&mut Bytes::new(), 2), Err(DecodeError::UnsupportedVersion(2)));
 }
 

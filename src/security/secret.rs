@@ -22,6 +22,11 @@ impl Secret {
     pub fn expose(&self) -> &[u8] {
         &self.0
     }
+
+    /// Stands for the secret within this process, and has a fixed length.
+    pub fn fingerprint(&self) -> Self {
+        Self::new(hmac::sign(&PROCESS_KEY, &self.0).as_ref())
+    }
 }
 
 impl PartialEq for Secret {

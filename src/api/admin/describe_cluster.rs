@@ -4,10 +4,10 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
 
-use super::authorized;
 use super::reachable::Reachable;
 use super::wire::text;
 use crate::api::handler::{Context, Handler};
+use crate::security::acl::Resource;
 
 const BROKER_ENDPOINTS: i8 = 1;
 const CONTROLLER_ENDPOINTS: i8 = 2;
@@ -36,7 +36,7 @@ impl Handler for DescribeClusterRequest {
                 .with_rack(broker.rack.as_ref().map(text))
                 .with_is_fenced(broker.fenced)
         });
-        let operations = authorized::if_asked(self.include_cluster_authorized_operations, authorized::ON_CLUSTER);
+        let operations = cx.operations(self.include_cluster_authorized_operations, Resource::CLUSTER);
         DescribeClusterResponse::default()
             .with_cluster_id(text(image.cluster_id()))
             .with_controller_id(reachable.controller(cx.config().node_id))

@@ -7,11 +7,11 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
 };
 use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
 
-use super::authorized;
 use super::reachable::Reachable;
 use super::wire::{broker_ids, text};
 use crate::api::handler::{Context, Handler};
 use crate::cluster::{Topic, validate_topic_name};
+use crate::security::acl::{Operation, Resource};
 
 impl Handler for DescribeTopicPartitionsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=0;
@@ -35,11 +35,20 @@ impl Handler for DescribeTopicPartitionsRequest {
         let limit = usize::try_from(self.response_partition_limit).unwrap_or(0);
         let limit = limit.min(cx.config().max_request_partition_size_limit).max(1);
         let reachable = Reachable { image: &image, listener: cx.listener() };
-        if names.is_empty() {
-            page(reachable, image.topics_from(start.0).map(|topic| &*topic.name), start, limit)
+        let (shown, hidden): (Vec<_>, Vec<_>) =
+            names.range(start.0..).copied().partition(|name| cx.admit(name).is_ok());
+        let mut response = if names.is_empty() {
+            let all = image.topics_from(start.0).map(|topic| &*topic.name);
+            page(reachable, all.filter(|name| cx.may(Operation::Describe, Resource::topic(name))), start, limit)
         } else {
-            page(reachable, names.range(start.0..).copied(), start, limit)
+            page(reachable, shown.into_iter(), start, limit)
+        };
+        for topic in &mut response.topics {
+            let resource = Resource::topic(topic.name.as_ref().map_or("", |name| name));
+            topic.topic_authorized_operations = cx.operations(true, resource);
         }
+        response.topics.extend(hidden.into_iter().map(|name| failed(name, ResponseError::TopicAuthorizationFailed)));
+        response
     }
 }
 
@@ -73,9 +82,7 @@ fn page<'a>(
 }
 
 fn named(name: &str) -> DescribeTopicPartitionsResponseTopic {
-    DescribeTopicPartitionsResponseTopic::default()
-        .with_name(Some(text(name).into()))
-        .with_topic_authorized_operations(authorized::ON_TOPIC)
+    DescribeTopicPartitionsResponseTopic::default().with_name(Some(text(name).into()))
 }
 
 fn failed(name: &str, error: ResponseError) -> DescribeTopicPartitionsResponseTopic {

@@ -9,11 +9,12 @@ use kafka_protocol::messages::metadata_response::{
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse};
 
 use super::auto_create::create_missing;
+use super::batch;
 use super::reachable::Reachable;
 use super::wire::{broker_ids, text};
-use super::{authorized, batch};
 use crate::api::handler::{Context, Handler};
 use crate::cluster::{PartitionInfo, Refusal, Topic, TopicRef, is_internal_topic, validate_topic_name};
+use crate::security::acl::Resource;
 
 /// Earlier versions have a field for the id, but no way to answer for one that is unknown.
 const FIRST_VERSION_WITH_IDS: i16 = 12;
@@ -37,9 +38,11 @@ impl Handler for MetadataRequest {
             None => image.topics().map(|topic| describe(reachable, cx.version, topic)).collect(),
             Some(wanted) => wanted.into_iter().map(|one| look_up(reachable, cx.version, one, &refusals)).collect(),
         };
-        let operations = authorized::if_asked(self.include_topic_authorized_operations, authorized::ON_TOPIC);
-        topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = operations);
-        let operations = authorized::if_asked(self.include_cluster_authorized_operations, authorized::ON_CLUSTER);
+        for topic in &mut topics {
+            let resource = Resource::topic(topic.name.as_ref().map_or("", |name| name));
+            topic.topic_authorized_operations = cx.operations(self.include_topic_authorized_operations, resource);
+        }
+        let operations = cx.operations(self.include_cluster_authorized_operations, Resource::CLUSTER);
         MetadataResponse::default()
             .with_brokers(brokers(reachable))
             .with_cluster_id(Some(text(image.cluster_id())))

@@ -3,14 +3,12 @@
 mod alter_configs;
 mod alter_partition_reassignments;
 mod alter_replica_log_dirs;
-mod authorized;
 mod auto_create;
-mod batch;
+pub(super) mod batch;
 mod create_partitions;
 mod create_topics;
 mod delete_records;
 mod delete_topics;
-mod describe_acls;
 mod describe_cluster;
 mod describe_configs;
 mod describe_log_dirs;
@@ -23,14 +21,13 @@ mod metadata;
 mod reachable;
 mod resource;
 mod unregister_broker;
-mod wire;
+pub(super) mod wire;
 
 use kafka_protocol::messages::{
     AlterConfigsRequest, AlterPartitionReassignmentsRequest, AlterReplicaLogDirsRequest, CreatePartitionsRequest,
-    CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest, DescribeAclsRequest, DescribeClusterRequest,
-    DescribeConfigsRequest, DescribeLogDirsRequest, DescribeQuorumRequest, DescribeTopicPartitionsRequest,
-    ElectLeadersRequest, IncrementalAlterConfigsRequest, ListPartitionReassignmentsRequest, MetadataRequest,
-    UnregisterBrokerRequest,
+    CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest, DescribeClusterRequest, DescribeConfigsRequest,
+    DescribeLogDirsRequest, DescribeQuorumRequest, DescribeTopicPartitionsRequest, ElectLeadersRequest,
+    IncrementalAlterConfigsRequest, ListPartitionReassignmentsRequest, MetadataRequest, UnregisterBrokerRequest,
 };
 
 pub use self::auto_create::{ensure_offsets_topic, ensure_transactions_topic};
@@ -44,7 +41,6 @@ pub const ROUTES: &[Route] = &[
     route::<CreateTopicsRequest>(),
     route::<DeleteRecordsRequest>(),
     route::<DeleteTopicsRequest>(),
-    route::<DescribeAclsRequest>(),
     route::<DescribeClusterRequest>(),
     route::<DescribeConfigsRequest>(),
     route::<DescribeLogDirsRequest>(),

@@ -16,6 +16,7 @@ pub use session::FetchSession;
 
 use self::encode::{Head, encode};
 use self::session::{TopicKey, Wanted};
+use super::access::Rule;
 use super::handler::{Context, Route};
 use super::scatter::{Scatter, partition_of};
 use crate::broker::Shard;
@@ -23,8 +24,14 @@ use crate::cluster::{Image, PartitionInfo};
 use crate::net::{Close, Manner, Reply, Response};
 use crate::partition::{FetchLimits, Fetched, Isolation, PartitionFetch, Source};
 use crate::runtime::{Alarm, Reservation, timeout};
+use crate::security::acl::{Operation, ResourceType};
 
-pub const ROUTE: Route = Route { key: ApiKey::Fetch as i16, versions: 4..=18, start };
+pub const ROUTE: Route = Route {
+    key: ApiKey::Fetch as i16,
+    versions: 4..=18,
+    rule: Rule::Needs(Operation::Read, ResourceType::Topic),
+    start,
+};
 
 type Outcome = Result<Fetched, ResponseError>;
 
@@ -143,8 +150,8 @@ impl Fetch {
             let Wanted { ref topic, partition, offset, max_bytes, leader_epoch, last_fetched_epoch, .. } = wanted[slot];
             let found = last.filter(|&(key, _)| key == topic).map_or_else(
                 || match topic {
-                    TopicKey::Name(name) => image.topic(name).ok_or(ResponseError::UnknownTopicOrPartition),
-                    TopicKey::Id(id) => image.topic_by_id(*id).ok_or(ResponseError::UnknownTopicId),
+                    TopicKey::Name(name) => self.cx.topic_by_name(image, name),
+                    TopicKey::Id(id) => self.cx.topic_by_id(image, *id),
                 },
                 |(_, found)| found,
             );

@@ -7,12 +7,13 @@ use kafka_protocol::ResponseError;
 use crate::api::handler::Context;
 use crate::cluster::OFFSETS_TOPIC;
 use crate::coordinator::{self, Host, Name};
-use crate::group::{Caller, Groups};
+use crate::group::{Caller, Groups, Viewer};
 
 pub fn caller(cx: &Context) -> Caller {
     // The slash is how Java prints an address, and tools expect it.
     let host = Name::new(&format!("/{}", cx.client.peer.ip().to_canonical()));
-    Caller { client_id: Name::new(&cx.client_id), host, version: cx.version }
+    let viewer = || Viewer { config: cx.shard().node.config.clone(), caller: cx.client.caller.borrow().clone() };
+    Caller { client_id: Name::new(&cx.client_id), host, version: cx.version, viewer: cx.has_authorizer().then(viewer) }
 }
 
 pub fn home(cx: &Context, group_id: &str) -> i32 {

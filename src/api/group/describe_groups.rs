@@ -4,10 +4,10 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_groups_response::DescribedGroup;
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
-use super::authorized_operations;
 use crate::api::coordinator::ask_each;
 use crate::api::handler::{Context, Handler};
 use crate::group::{Groups, Refusal};
+use crate::security::acl::Resource;
 
 impl Handler for DescribeGroupsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=6;
@@ -17,7 +17,8 @@ impl Handler for DescribeGroupsRequest {
         let groups = answers.into_iter().map(|(id, answer)| {
             let group = answer.unwrap_or_else(|refusal| refused(refusal, cx.version).with_group_id(id));
             let asked = self.include_authorized_operations && group.error_code == 0;
-            group.with_authorized_operations(authorized_operations(asked))
+            let operations = cx.operations(asked, Resource::group(&group.group_id));
+            group.with_authorized_operations(operations)
         });
         DescribeGroupsResponse::default().with_groups(groups.collect())
     }

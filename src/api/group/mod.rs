@@ -36,9 +36,3 @@ pub const ROUTES: &[Route] = &[
     route::<ConsumerGroupHeartbeatRequest>(),
     route::<ConsumerGroupDescribeRequest>(),
 ];
-
-/// What a client may do to a group, as a bit for each ACL operation. With no authorizer, that is everything.
-fn authorized_operations(asked: bool) -> i32 {
-    let (read, delete, describe, describe_configs, alter_configs) = (1 << 3, 1 << 6, 1 << 8, 1 << 10, 1 << 11);
-    if asked { read | delete | describe | describe_configs | alter_configs } else { i32::MIN }
-}

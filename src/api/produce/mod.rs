@@ -15,6 +15,7 @@ use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse, TopicNam
 use kafka_protocol::protocol::StrBytes;
 
 use self::transaction::Transaction;
+use super::access::Rule;
 use super::handler::{Context, Route, detached};
 use super::leaders::Leaders;
 use super::scatter::{Scatter, partition_of};
@@ -26,8 +27,14 @@ use crate::net::{Close, Manner, Reply, Response};
 use crate::partition::{Acks, Appended, LogId, PartitionError, PartitionProduce, Sender};
 use crate::record::{Codec, Rejection, Rules, ValidBatch, validate};
 use crate::runtime::now_ms;
+use crate::security::acl::{Operation, Resource, ResourceType};
 
-pub const ROUTE: Route = Route { key: ApiKey::Produce as i16, versions: 3..=13, start };
+pub const ROUTE: Route = Route {
+    key: ApiKey::Produce as i16,
+    versions: 3..=13,
+    rule: Rule::Needs(Operation::Write, ResourceType::Topic),
+    start,
+};
 
 /// Bytes that one request may (de)compress on the shard: a millisecond or a few. The rest goes to the decoder.
 const INLINE_WORK: usize = 4 << 20;
@@ -51,6 +58,8 @@ struct Produce {
     valid: Scatter<Slot, PartitionProduce>,
     deferred: Vec<Deferred>,
     transaction: Option<Transaction>,
+    /// Whether the caller may use the transactional id.
+    admitted: Result<(), ResponseError>,
     work: usize,
     /// How many more faulty records the response may list.
     listable: usize,
@@ -73,7 +82,10 @@ fn start(mut cx: Context, body: Bytes) -> Result<Reply, Close> {
     let shard = cx.shard().clone();
     let expected = request.topic_data.iter().map(|topic| topic.partition_data.len()).sum();
     let (response, valid) = (ProduceResponse::default(), Scatter::new(&shard, expected));
+    let may_transact = |id: &str| cx.require(Operation::Write, Resource::transactional_id(id));
+    let admitted = request.transactional_id.as_ref().map_or(Ok(()), |id| may_transact(id));
     let mut produce = Produce {
+        admitted,
         transaction: request.transactional_id.map(|id| Transaction::new(&id, cx.version)),
         cx,
         response,
@@ -99,10 +111,10 @@ fn start(mut cx: Context, body: Bytes) -> Result<Reply, Close> {
 
 impl Produce {
     fn check_topic(&mut self, image: &Image, data: TopicProduceData, acks: Option<Acks>) {
-        let topic = match self.cx.version {
-            13.. => image.topic_by_id(data.topic_id).ok_or(ResponseError::UnknownTopicId),
-            _ => image.topic(&data.name).ok_or(ResponseError::UnknownTopicOrPartition),
-        };
+        let topic = self.admitted.and_then(|()| match self.cx.version {
+            13.. => self.cx.topic_by_id(image, data.topic_id),
+            _ => self.cx.topic_by_name(image, &data.name),
+        });
         let topic_slot = self.response.responses.len();
         let blank = |index| PartitionProduceResponse::default().with_index(index).with_base_offset(-1);
         self.response.responses.push(

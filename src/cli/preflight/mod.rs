@@ -98,7 +98,8 @@ impl PreflightArgs {
         if self.watch {
             return self.watch(&host);
         }
-        let loaded = config::load_for_inspection(self.config.as_deref(), &self.overrides)
+        let loaded = config::refuse_secret_arguments(&self.overrides)
+            .and_then(|()| config::load_for_inspection(self.config.as_deref(), &self.overrides))
             .map_err(|error| Error::Usage(error.to_string()))?;
         let config = &loaded.config;
         // What Corelane makes of a setting says nothing about what Kafka does.

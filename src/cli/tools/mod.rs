@@ -1,5 +1,6 @@
 //! The commands that are Kafka clients. They use the Kafka protocol alone, so they work against any broker.
 
+mod acl;
 mod args;
 mod assignment;
 mod cluster;
@@ -7,10 +8,12 @@ mod consume;
 mod group;
 mod offsets;
 pub(super) mod output;
+mod password;
 mod position;
 mod produce;
 pub(super) mod record_json;
 mod topic;
+mod user;
 mod wire;
 
 use std::io;
@@ -25,6 +28,8 @@ pub enum ToolCommand {
     Produce(produce::Produce),
     Consume(consume::Consume),
     Cluster(cluster::ClusterCommand),
+    User(user::User),
+    Acl(acl::AclCommand),
 }
 
 impl ToolCommand {
@@ -35,6 +40,8 @@ impl ToolCommand {
             Self::Produce(command) => command.run(),
             Self::Consume(command) => command.run(),
             Self::Cluster(command) => command.run(),
+            Self::User(command) => command.run(),
+            Self::Acl(command) => command.run(),
         };
         exit_status(outcome)
     }

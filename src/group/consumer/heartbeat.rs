@@ -53,7 +53,8 @@ impl ConsumerGroup {
             _ => (self.identify_in_epoch(request, owned.as_ref())?, false),
         };
         let resubscribed = self.update_subscription(&id, request, caller, env);
-        if is_new || resubscribed || self.hashed_version != env.topics_version {
+        let has_new_viewer = self.adopt_viewer(&id, caller, is_new || resubscribed);
+        if is_new || resubscribed || has_new_viewer || self.hashed_version != env.topics_version {
             self.review(is_new || resubscribed, env);
         }
         if self.epoch > self.target_epoch {
@@ -197,6 +198,17 @@ impl ConsumerGroup {
         }
         (&subscription.topics, &subscription.pattern, &subscription.assignor)
             != (&before.topics, &before.pattern, &before.assignor)
+    }
+
+    /// Whether the patterns have to be matched again.
+    fn adopt_viewer(&mut self, id: &Name, caller: &Caller, has_subscribed: bool) -> bool {
+        let has_pattern = || self.members.get(id).is_some_and(|member| member.subscription.pattern.is_some());
+        let adopts = caller.viewer.is_some() && (self.viewer.is_none() || (has_subscribed && has_pattern()));
+        if adopts {
+            self.viewer = caller.viewer.clone();
+            self.matches.clear();
+        }
+        adopts
     }
 
     /// Starts a new epoch if the members or their topics have changed.

@@ -18,7 +18,7 @@ use kafka_protocol::messages::consumer_group_describe_response as described;
 use kafka_protocol::messages::{GroupId, TopicName};
 use uuid::Uuid;
 
-use super::env::Env;
+use super::env::{Env, Viewer};
 use super::state::InUse;
 use super::timers::Timeout;
 use assignor::Assignor;
@@ -47,6 +47,8 @@ pub struct ConsumerGroup {
     held: Partitions,
     /// The topics that each subscribed pattern matches.
     matches: BTreeMap<Name, Vec<Name>>,
+    /// As in Kafka, one member's rights limit the matches: here the last to subscribe by pattern. It is not stored.
+    viewer: Option<Viewer>,
     /// The version of the topics that `matches` was made from.
     matched_version: u64,
     /// The version of the topics that `topics_hash` was last checked against.
@@ -84,6 +86,7 @@ impl ConsumerGroup {
             instances: BTreeMap::new(),
             held: Partitions::new(),
             matches: BTreeMap::new(),
+            viewer: None,
             matched_version: 0,
             hashed_version: 0,
         }
@@ -180,9 +183,9 @@ impl ConsumerGroup {
             known.clear();
         }
         for pattern in self.members.values().filter_map(|member| member.subscription.pattern.as_ref()) {
-            self.matches
-                .entry(pattern.clone())
-                .or_insert_with(|| known.remove(pattern).unwrap_or_else(|| pattern::matching(pattern, &*env.topics)));
+            self.matches.entry(pattern.clone()).or_insert_with(|| {
+                known.remove(pattern).unwrap_or_else(|| pattern::matching(pattern, &*env.topics, self.viewer.as_ref()))
+            });
         }
     }
 

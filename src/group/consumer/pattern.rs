@@ -9,7 +9,7 @@ use regex_automata::util::syntax;
 use regex_automata::{Anchored, Input};
 
 use crate::coordinator::Name;
-use crate::group::env::Topics;
+use crate::group::env::{Topics, Viewer};
 
 const MAX_COMPILED_BYTES: usize = 1 << 20;
 const MAX_AUTOMATON_BYTES: usize = 4 << 20;
@@ -78,9 +78,10 @@ pub fn compile(pattern: &str) -> Result<Regex, regex::Error> {
     build(&anchored(&pattern))
 }
 
-pub fn matching(pattern: &str, topics: &dyn Topics) -> Vec<Name> {
+pub fn matching(pattern: &str, topics: &dyn Topics, viewer: Option<&Viewer>) -> Vec<Name> {
     let Ok(regex) = compile(pattern) else { return Vec::new() };
-    topics.names().filter(|name| regex.is_match(name.as_bytes())).map(Name::new).collect()
+    let is_shown = |name| viewer.is_none_or(|viewer| topics.is_shown_to(viewer, name));
+    topics.names().filter(|name| regex.is_match(name.as_bytes()) && is_shown(name)).map(Name::new).collect()
 }
 
 /// Rewrites `\Q...\E`, which Java's `Pattern.quote` emits and the `regex` crate lacks.

@@ -42,7 +42,7 @@ fn at(steady: Duration) -> Now {
 }
 
 fn caller(version: i16) -> Caller {
-    Caller { client_id: Name::new("client"), host: Name::new("/127.0.0.1"), version }
+    Caller { client_id: Name::new("client"), host: Name::new("/127.0.0.1"), version, viewer: None }
 }
 
 fn load(log: &[Record], config: &GroupConfig, topics: &FakeTopics, seed: u64, now: Duration) -> (Coordinator, Output) {

@@ -93,16 +93,6 @@ pub const DESCRIBE_TOPIC_PARTITIONS: &Layout = &[
 
 const CURSOR: &Layout = &[field("topic_name", STRING), field("partition_index", INT32)];
 
-pub const DESCRIBE_ACLS: &Layout = &[
-    field("resource_type_filter", INT8),
-    field("resource_name_filter", STRING),
-    field("pattern_type_filter", INT8),
-    field("principal_filter", STRING),
-    field("host_filter", STRING),
-    field("operation", INT8),
-    field("permission_type", INT8),
-];
-
 pub const LIST_PARTITION_REASSIGNMENTS: &Layout =
     &[field("timeout_ms", INT32), structs("topics", &[field("name", STRING), field("partition_indexes", INT32S)])];
 

@@ -3,6 +3,7 @@
 mod admin;
 mod data;
 mod group;
+mod security;
 mod txn;
 
 use kafka_protocol::messages::ApiKey;
@@ -40,7 +41,13 @@ pub fn request(api_key: i16) -> Option<&'static Layout> {
         ApiKey::ListConfigResources => admin::LIST_CONFIG_RESOURCES,
         ApiKey::DescribeLogDirs => admin::DESCRIBE_LOG_DIRS,
         ApiKey::DescribeTopicPartitions => admin::DESCRIBE_TOPIC_PARTITIONS,
-        ApiKey::DescribeAcls => admin::DESCRIBE_ACLS,
+        ApiKey::DescribeAcls => security::ACL,
+        ApiKey::CreateAcls => security::CREATE_ACLS,
+        ApiKey::DeleteAcls => security::DELETE_ACLS,
+        ApiKey::SaslHandshake => security::SASL_HANDSHAKE,
+        ApiKey::SaslAuthenticate => security::SASL_AUTHENTICATE,
+        ApiKey::DescribeUserScramCredentials => security::DESCRIBE_USERS,
+        ApiKey::AlterUserScramCredentials => security::ALTER_USERS,
         ApiKey::ListPartitionReassignments => admin::LIST_PARTITION_REASSIGNMENTS,
         ApiKey::AddPartitionsToTxn => txn::ADD_PARTITIONS_TO_TXN,
         ApiKey::AddOffsetsToTxn => txn::ADD_OFFSETS_TO_TXN,

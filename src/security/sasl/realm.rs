@@ -2,23 +2,19 @@
 
 use std::collections::HashMap;
 
-use ring::hmac;
-
 use super::Mechanism;
 use crate::security::Secret;
 use crate::security::scram::{Credential, Hash, Users};
-use crate::security::secret::{PROCESS_KEY, is_same};
+use crate::security::secret::is_same;
 
 /// A listener's mechanisms, and the users that its settings name.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub struct Realm {
     mechanisms: Vec<Mechanism>,
     /// Keyed hashes of the passwords, so that the time of a check does not tell their lengths.
     plain: HashMap<String, Secret>,
     scram: Users,
 }
-
-impl Eq for Realm {}
 
 impl Realm {
     pub fn new(mechanisms: Vec<Mechanism>) -> Self {
@@ -32,7 +28,7 @@ impl Realm {
     /// Runs PBKDF2 for a SCRAM user.
     pub fn add_user(&mut self, mechanism: Mechanism, name: &str, password: &Secret) {
         match mechanism {
-            Mechanism::Plain => drop(self.plain.insert(name.into(), fingerprint(password.expose()))),
+            Mechanism::Plain => drop(self.plain.insert(name.into(), password.fingerprint())),
             Mechanism::Scram(hash) => {
                 let others = self.scram.credentials(name).iter().filter(|other| other.hash != hash).cloned();
                 let credentials = others.chain([Credential::from_password(hash, password.expose())]).collect();
@@ -42,7 +38,7 @@ impl Realm {
     }
 
     pub fn has_plain_password(&self, name: &str, password: &[u8]) -> bool {
-        is_same(fingerprint(password).expose(), self.plain.get(name).map_or(&[], Secret::expose))
+        is_same(Secret::new(password).fingerprint().expose(), self.plain.get(name).map_or(&[], Secret::expose))
     }
 
     /// A credential in the metadata, `stored`, replaces the one from the settings.
@@ -50,8 +46,4 @@ impl Realm {
         let credential = stored.credential(name, hash).or(self.scram.credential(name, hash));
         credential.filter(|_| self.mechanisms.contains(&Mechanism::Scram(hash)))
     }
-}
-
-fn fingerprint(password: &[u8]) -> Secret {
-    Secret::new(hmac::sign(&PROCESS_KEY, password).as_ref())
 }
