@@ -135,7 +135,7 @@ fn what_this_version_cannot_do_stops_a_start_but_not_an_inspection() {
         "controller.quorum.bootstrap.servers=elsewhere:9093",
         "controller.quorum.bootstrap.servers=localhost:9093,localhost:9094",
         "controller.listener.names=C listeners=PLAINTEXT://:1,C://:2 controller.quorum.bootstrap.servers=localhost:3",
-        "listener.security.protocol.map=A:SASL_PLAINTEXT listeners=A://:9092",
+        "listener.security.protocol.map=A:SASL_PLAINTEXT listeners=A://:9092 sasl.enabled.mechanisms=GSSAPI",
         "authorizer.class.name=some.Authorizer",
     ];
     assert_refused(&cases);
