@@ -156,14 +156,14 @@ def test_producers_need_only_their_topic_and_their_transactional_id(secured, ope
 def test_only_a_caller_with_cluster_action_is_taken_for_a_broker(secured, operator):
     def greet():
         with log_in(secured, "bob") as bob:
-            bob.socket.sendall(struct.pack(">ihhi", 8, HELLO_KEY, 0, 0))
+            bob.socket.sendall(struct.pack(">ihhi", 8, HELLO_KEY, -1, 0))
             assert bob.is_dropped()
             return f"127.0.0.1:{bob.local_port}"
 
     refused = greet()
     wait_until(lambda: 'denied ClusterAction on the cluster to "User:bob"' in secured.log(), "the denial")
     set_acls(operator, acl("cluster_action", "cluster", user="bob"))
-    # Only a greeting that was let through is read, and found to be malformed.
+    # Only a greeting that was let through is read, and found to be of another release.
     admitted = greet()
     wait_until(lambda: admitted in secured.log(), "the greeting to be read")
     assert refused not in secured.log()
