@@ -63,6 +63,11 @@ pub(super) fn at_start(settings: &Overrides, config: &BrokerConfig) -> Vec<Notic
             notices.push(Notice::warning(format!("{name}={replicas} cannot be met by a single node, and {what}")));
         }
     }
+    for name in ["super.users", "allow.everyone.if.no.acl.found"].into_iter().filter(|name| config.given.is_set(name)) {
+        if config.given.text("authorizer.class.name").is_empty() {
+            notices.push(Notice::warning(format!("{name} does nothing without authorizer.class.name: all is allowed")));
+        }
+    }
     let lines = idle.into_iter().map(|(reason, names)| format!("ignoring {}. {reason}", names.join(", ")));
     notices.extend(lines.map(|text| Notice { text, warning: false }));
     notices

@@ -157,6 +157,7 @@ fn likely_mistakes_get_a_warning() {
     assert!(load(Some(empty.path()), &[]).unwrap().notices[0].to_string().contains("no settings"));
     for (setting, advice) in [
         ("log.retension.hours=1", "did you mean log.retention.hours?"),
+        ("super.users=User:a", "without authorizer.class.name"),
         ("NUM_PARTITIONS=1", "did you mean num.partitions?"),
         ("retention.ms=1", "did you mean log.retention.ms?"),
         ("log.dirs=\"/data\"", "quotes"),
