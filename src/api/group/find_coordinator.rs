@@ -22,7 +22,7 @@ impl Handler for FindCoordinatorRequest {
         // Not a retriable error, or a client would wait for ever for what is not coming.
         let unserved = |what: &'static str| {
             cx.client.complain(format_args!("{what}"));
-            Err(refusal(ResponseError::InvalidRequest, what))
+            refusal(ResponseError::InvalidRequest, what)
         };
         let missing = |name: &str, cause: Refusal| {
             refusal(ResponseError::CoordinatorNotAvailable, format!("Cannot create {name}: {cause}"))
@@ -30,8 +30,8 @@ impl Handler for FindCoordinatorRequest {
         let topic: Result<Arc<Topic>, Coordinator> = match self.key_type {
             GROUP => ensure_offsets_topic(cx).await.map_err(|cause| missing(OFFSETS_TOPIC, cause)),
             TRANSACTION => ensure_transactions_topic(cx).await.map_err(|cause| missing(TRANSACTIONS_TOPIC, cause)),
-            SHARE => unserved("This broker does not support share groups."),
-            _ => unserved("The type of coordinator is unknown."),
+            SHARE => Err(unserved("This broker does not support share groups.")),
+            _ => Err(unserved("The type of coordinator is unknown.")),
         };
         let image = cx.image();
         let find = |key: &str| match &topic {
