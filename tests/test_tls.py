@@ -215,7 +215,7 @@ def test_the_command_that_converts_a_store_works(make_broker, authority, tmp_pat
         store.write_bytes(openssl("pkey", "-in", own.key, "-aes128", "-passout", "pass:secret") + own.chain.encode())
     broker = make_broker({"ssl.keystore.location": store})
     door = add_listener(broker, "OPEN", "SSL")
-    command = broker.start_and_fail()[1].splitlines()[-1]
+    command = broker.start_and_fail()[1].partition("made by: ")[2]
     # Without a terminal, openssl takes the password from its input.
     subprocess.run(command, shell=True, input=b"secret\n", start_new_session=True, capture_output=True, check=True)
     broker.settings["ssl.keystore.location"] = f"{store}.pem"
@@ -293,6 +293,7 @@ def test_a_node_without_cluster_action_stays_out_until_it_is_granted(make_cluste
     guest.settings["listener.security.protocol.map"] = "PLAINTEXT:PLAINTEXT,CONTROLLER:SSL"
     guest.spawn()
     logged(cluster[1], '"User:CN=guest" from 127.0.0.1, for a link to the controller')
+    logged(guest, "it denies this node ClusterAction")
     assert cluster[1].listed_brokers() == {1}
     grant = {"resource_type": 4, "resource_name": "kafka-cluster", "resource_pattern_type": 3, "host": "*"}
     grant |= {"principal": "User:CN=guest", "operation": 9, "permission_type": 3}

@@ -94,7 +94,7 @@ impl Pem {
         };
         let convert = |what: &str, command: String| {
             let pem = quoted(path, ".pem");
-            format!("{source} is {what}, and Corelane reads only plain PEM. Use {pem}, made by:\n    {command}")
+            format!("{source} is {what}, and Corelane reads only plain PEM. Use {pem}, made by: {command}")
         };
         if let Some((what, command)) = conversion(&bytes, path, kind) {
             return Err(convert(what, command));

@@ -20,7 +20,7 @@ def test_java_is_known_by_its_subject_at_a_broker_whose_store_was_jks(make_broke
         }
     )
     door = add_listener(broker, "MUTUAL", "SSL")
-    command = broker.start_and_fail()[1].splitlines()[-1].replace("&&", "&& echo secret |")
+    command = broker.start_and_fail()[1].partition("made by: ")[2].replace("&&", "&& echo secret |")
     subprocess.run(command, shell=True, input=b"secret\n" * 3, start_new_session=True, check=True)
     converted = tmp_path / "store.jks.pem"
     broker.settings["ssl.keystore.location"] = converted

@@ -79,7 +79,8 @@ impl AdminAddress {
                 let name = tls::server_name(self.admin.authority.host())?;
                 let shaken = timeout(CONNECT_TIMEOUT, TlsConnector::from(connector.config()).connect(name, stream));
                 let stream = shaken.await.unwrap_or_else(|late| Err(late.into())).map_err(tls::explain_handshake);
-                exchange(stream.map_err(|error| anyhow!("no HTTPS with {address}: {error}"))?, request).await
+                let hint = if self.admin.has_tls.is_none() { " (--admin http://... would do without)" } else { "" };
+                exchange(stream.map_err(|error| anyhow!("no HTTPS with {address}: {error}{hint}"))?, request).await
             }
         };
         // Without its source, so that a broken connection is not taken for a closed standard output.

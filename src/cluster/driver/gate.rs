@@ -14,7 +14,7 @@ use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use super::link::{LOGIN_GREETING, LinkError, expect};
+use super::link::{DENIAL, LOGIN_GREETING, LinkError, expect};
 use super::publisher::Publisher;
 use crate::config::{BrokerConfig, SaslConfig};
 use crate::security::acl::{Caller, Operation, Resource};
@@ -87,7 +87,12 @@ impl Gate {
             user = Some(checked.unwrap_or(Err(LinkError::Slow(sasl.timeout)))?);
         }
         let caller = Caller { principal: user.unwrap_or_else(Principal::anonymous), host: address.ip() };
-        self.check_rights(&caller).map(|()| (stream, caller))
+        if let Err(denied) = self.check_rights(&caller) {
+            stream.write_all(DENIAL).await?;
+            stream.flush().await?;
+            return Err(denied);
+        }
+        Ok((stream, caller))
     }
 
     /// As in Kafka, only super users have rights until the ACLs are known.

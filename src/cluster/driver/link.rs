@@ -20,6 +20,8 @@ use crate::tls;
 
 const GREETING: &[u8; 8] = b"CLANEQRM";
 pub const LOGIN_GREETING: &[u8; 8] = b"CLANESAS";
+/// In place of the greeting, to a caller without the right.
+pub const DENIAL: &[u8; 8] = b"CLANEDNY";
 const SIGN_OF_LIFE_INTERVAL: Duration = Duration::from_millis(250);
 /// After a partition TCP would back off for much longer than a new connection takes.
 const SILENCE: Duration = Duration::from_millis(1250);
@@ -159,6 +161,7 @@ pub async fn expect(stream: &mut (impl AsyncRead + Unpin), greeting: &[u8; 8]) -
     }
     match read_array(stream).await? {
         end if greeting.ends_with(&end) => Ok(()),
+        end if DENIAL.ends_with(&end) => Err(LinkError::Refused("it denies this node ClusterAction".into())),
         end if GREETING.ends_with(&end) || LOGIN_GREETING.ends_with(&end) => Err(LinkError::Mismatch("SASL")),
         _ => Err(LinkError::Stranger),
     }
