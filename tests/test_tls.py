@@ -268,7 +268,11 @@ def test_a_secured_cluster_survives_a_failover(make_cluster, authority):
     [("SSL", "SASL_SSL", "PLAIN"), ("SASL_PLAINTEXT", "SASL_PLAINTEXT", "SCRAM-SHA-256")],
 )
 def test_the_other_protocols_between_nodes(make_cluster, authority, between_brokers, to_controllers, mechanism):
-    cluster = secure(make_cluster(size=2, controllers=1), authority, between_brokers, to_controllers, mechanism).start()
+    cluster = secure(make_cluster(size=2, controllers=1), authority, between_brokers, to_controllers, mechanism)
+    # HTTP knows the users of the listeners for clients.
+    users = {f"{mechanism.lower()}.sasl.jaas.config": jaas(mechanism, user_node="open sesame")}
+    add_listener(cluster[2], "USERS", "SASL_PLAINTEXT", users)
+    cluster.start()
     topic = cluster.create_topic({"min.insync.replicas": "2", "cleanup.policy": "compact"}, assignment=[[1, 2]])
     produce(cluster, topic, [b"value"], key=b"key")
     # Broker 2 has to ask broker 1.
