@@ -47,6 +47,8 @@ pub struct Certificate<'a> {
     pub is_ancient: bool,
     pub issuer: Der<'a>,
     pub subject: Der<'a>,
+    /// A bit string.
+    pub public_key: Der<'a>,
     pub not_before: Timestamp,
     pub not_after: Timestamp,
     extensions: Option<Der<'a>>,
@@ -58,8 +60,9 @@ impl<'a> Certificate<'a> {
         let is_ancient = fields.next_if(|field| field.tag == VERSION).is_none();
         let (issuer, mut validity, subject) = (fields.nth(2)?, fields.next()?.parts(), fields.next()?);
         let (not_before, not_after) = (time(validity.next()?)?, time(validity.next()?)?);
+        let public_key = fields.next()?.parts().nth(1)?;
         let extensions = fields.find(|field| field.tag == EXTENSIONS).and_then(|field| field.parts().next());
-        Some(Self { is_ancient, issuer, subject, not_before, not_after, extensions })
+        Some(Self { is_ancient, issuer, subject, public_key, not_before, not_after, extensions })
     }
 
     /// Whether it may vouch for other certificates.

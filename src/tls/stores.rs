@@ -11,7 +11,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
-use super::certificate::Certificate;
+use super::certificate::{Certificate, Der};
 use super::settings::Source;
 use super::wording::ANCIENT;
 
@@ -43,7 +43,9 @@ pub fn identity(sources: &[Source], provider: &CryptoProvider) -> Result<Option<
     let [key] = <[_; 1]>::try_from(pem.keys).map_err(|keys| {
         format!("{key_source} holds {} private keys; a key store needs one, and its certificates", keys.len())
     })?;
-    let key = provider.key_provider.load_private_key(key).map_err(|_| {
+    let completed = pem.certificates.iter().filter_map(|certificate| with_public_key(&key, certificate));
+    let mut forms = [key.clone_key()].into_iter().chain(completed);
+    let key = forms.find_map(|form| provider.key_provider.load_private_key(form).ok()).ok_or_else(|| {
         format!("the key in {key_source} cannot be used: expected RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519")
     })?;
     let mut chain = pem.certificates;
@@ -56,6 +58,24 @@ pub fn identity(sources: &[Source], provider: &CryptoProvider) -> Result<Option<
         None => return Err(format!("{chain_source} holds no certificate that belongs to the private key")),
     }
     Ok(Some(CertifiedKey::new(chain, key)))
+}
+
+/// Java stores an EC key without its public half, which ring needs, and checks against the private one.
+fn with_public_key(key: &PrivateKeyDer<'_>, certificate: &[u8]) -> Option<PrivateKeyDer<'static>> {
+    const SEQUENCE: u8 = 0x30;
+    const PUBLIC_KEY: u8 = 0xa1;
+    let wrap = |tag, content: &[u8]| match u8::try_from(content.len()).ok()? {
+        length @ ..=0x7f => Some([&[tag, length], content].concat()),
+        length => Some([&[tag, 0x81, length], content].concat()),
+    };
+    let sec1 = match key {
+        PrivateKeyDer::Pkcs8(_) => Der::first(key.secret_der())?.parts().nth(2)?.content,
+        _ => key.secret_der(),
+    };
+    let mut parts = Der::first(sec1)?.parts();
+    let public = wrap(PUBLIC_KEY, Certificate::parse(certificate)?.public_key.whole)?;
+    let completed = wrap(SEQUENCE, &[parts.next()?.whole, parts.next()?.whole, &public].concat())?;
+    Some(PrivateKeyDer::Sec1(completed.into()))
 }
 
 pub fn expiry(identity: &CertifiedKey) -> Option<Timestamp> {
