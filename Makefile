@@ -4,7 +4,7 @@ VENV := target/venv
 TOOLS := $(VENV)/installed
 TYPED_PYTHON := $(shell find . \( -name target -o -name tests -o -name '.?*' \) -prune -o -name '*.py' -print)
 
-.PHONY: build run cluster test lint bench conformance simulate faults
+.PHONY: unit-tests black-box-tests build run cluster test lint bench conformance simulate faults
 
 build:
 	cargo build --release --workspace
@@ -17,8 +17,14 @@ run:
 cluster: build
 	packaging/local-cluster $(ARGS)
 
+# The black-box tests mostly wait, so they run while the unit tests compile.
 test: build $(TOOLS)
+	$(MAKE) --no-print-directory --jobs=2 --output-sync=target unit-tests black-box-tests
+
+unit-tests:
 	cargo test --release --workspace
+
+black-box-tests:
 	$(VENV)/bin/pytest --numprocesses 4 --dist worksteal
 
 lint: $(TOOLS)

@@ -51,9 +51,12 @@ impl<T: Serialize> Outbox<T> {
     }
 }
 
+/// An answer, or why there is none.
+type Encoded = Result<Vec<u8>, String>;
+
 struct Peer {
     outbox: Outbox<Question>,
-    asked: RefCell<FxHashMap<u64, oneshot::Sender<Result<Vec<u8>, String>>>>,
+    asked: RefCell<FxHashMap<u64, oneshot::Sender<Encoded>>>,
     count: Cell<u64>,
 }
 

@@ -58,7 +58,9 @@ fn a_cut_reopens_what_loses_its_marker_and_forgets_what_loses_its_first_batch() 
     machine.live(Crash::PowerCut, async move |_, store| {
         let log = log_of(&store, [data(1, 0, 0), data(2, 0, 0)]);
         log.seal();
-        [marker(1, 1, true), marker(2, 0, false), data(3, 0, 0), data(1, 1, 0)].map(|batch| put(&log, batch));
+        for batch in [marker(1, 1, true), marker(2, 0, false), data(3, 0, 0), data(1, 1, 0)] {
+            put(&log, batch);
+        }
         log.truncate(2).await.unwrap();
         check(&log);
     });
