@@ -56,6 +56,9 @@ pub fn run(config: BrokerConfig, open_files: u64, events: Events, on_ready: impl
         server.abandon_start();
         return Ok(());
     }
+    if broker.is_some() {
+        server.directories.renew_emptied(&server.config.log_dirs)?;
+    }
     server.directories.adopt(server.control.image().cluster_id())?;
     match broker {
         Some(broker) => broker.run(server, on_ready),

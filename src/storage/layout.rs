@@ -11,6 +11,15 @@ use crate::runtime::{AlignedBuf, Clock, Disk, read_file, replace_file};
 
 pub(super) const JOURNALS: &str = "__journal";
 
+pub(super) fn layout_path(data_dir: &Path) -> PathBuf {
+    data_dir.join(JOURNALS).join("layout")
+}
+
+/// Whether a name in a data directory is that of a partition's folder.
+pub(super) fn is_partition(name: &str) -> bool {
+    name.rsplit_once('-').is_some_and(|(_, number)| number.parse::<u32>().is_ok())
+}
+
 /// The shard that owns a partition. Stored data depends on this function.
 ///
 /// It goes by name, not by id, so that one shard orders a deleted topic's directory before its successor's.
@@ -96,12 +105,11 @@ impl Layout {
     }
 
     async fn read(disk: &dyn Disk, data_dir: &Path) -> Result<Option<Self>, StorageError> {
-        let path = data_dir.join(JOURNALS).join("layout");
+        let path = layout_path(data_dir);
         let bytes = match read_file(disk, &path).await {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 // Starting afresh would overwrite their segments.
-                let is_partition = |name: &String| name.rsplit_once('-').is_some_and(|(_, n)| n.parse::<u32>().is_ok());
-                return match disk.list(data_dir).await?.into_iter().find(is_partition) {
+                return match disk.list(data_dir).await?.into_iter().find(|name| is_partition(name)) {
                     Some(name) => Err(StorageError::Io(format!("{} is missing, yet {name} is there", path.display()))),
                     None => Ok(None),
                 };
@@ -137,6 +145,6 @@ impl Layout {
         disk.sync_dir(&root).await?;
         let mut description = AlignedBuf::new();
         description.extend_from_slice(self.describe().as_bytes());
-        Ok(replace_file(disk, &root.join("layout"), description).await?)
+        Ok(replace_file(disk, &layout_path(&self.data_dir), description).await?)
     }
 }

@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use super::clean_stop::MARKER;
 use super::{DataDirectories, DirectoryError, IDENTITY, Identity, JOURNALS, LOCK, refuse};
+use crate::storage::layout::{is_partition, layout_path};
 
 const STAYING: [&str; 6] = [LOCK, IDENTITY, MARKER, JOURNALS, "__metadata", "lost+found"];
 
@@ -19,20 +20,45 @@ impl DataDirectories {
     /// that the next start finds the damage again, and finishes the move.
     pub fn set_aside(&mut self, path: &Path) -> Result<PathBuf, DirectoryError> {
         let cluster_id = self.cluster_id().expect("the directories are adopted").to_owned();
-        // For now none lists the others, so that none misses the old id.
-        for one in &mut self.claimed {
-            let identity = one.identity.clone().expect("the directories are adopted");
-            one.identify(Identity { directories: BTreeSet::new(), ..identity })?;
-        }
-        for one in self.claimed.iter_mut().filter(|one| one.path == path) {
-            let identity = one.identity.clone().expect("the directories are adopted");
-            one.identify(Identity { directory_id: Uuid::new_v4().to_string(), ..identity })?;
-        }
+        self.renew_id(path)?;
         self.adopt(&cluster_id)?;
         let aside = path.join(damaged_name());
         let others: Vec<_> = self.claimed.iter().map(|one| one.path.as_path()).collect();
         move_contents(path, &aside, &others).map(|()| aside).map_err(|error| refuse(path, error))
     }
+
+    /// Call it before `adopt`. A directory that was emptied of all but its id must not pass for the disk that it was.
+    pub fn renew_emptied(&mut self, log_dirs: &[PathBuf]) -> Result<(), DirectoryError> {
+        for path in log_dirs {
+            let was_adopted = self.claimed.iter().any(|one| one.path == *path && one.identity.is_some());
+            if was_adopted && is_empty(path).map_err(|error| refuse(path, error))? {
+                self.renew_id(path)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn renew_id(&mut self, path: &Path) -> Result<(), DirectoryError> {
+        // Until the next `adopt` none lists the others, so that none misses the old id.
+        for one in &mut self.claimed {
+            let Some(identity) = one.identity.clone() else { continue };
+            one.identify(Identity { directories: BTreeSet::new(), ..identity })?;
+        }
+        for one in self.claimed.iter_mut().filter(|one| one.path == path) {
+            let Some(identity) = one.identity.clone() else { continue };
+            one.identify(Identity { directory_id: Uuid::new_v4().to_string(), ..identity })?;
+        }
+        Ok(())
+    }
+}
+
+/// Whether the stores would start afresh in it.
+fn is_empty(path: &Path) -> io::Result<bool> {
+    if layout_path(path).try_exists()? {
+        return Ok(false);
+    }
+    let entries = fs::read_dir(path)?.collect::<io::Result<Vec<_>>>()?;
+    Ok(!entries.iter().any(|entry| is_partition(&entry.file_name().to_string_lossy())))
 }
 
 /// `claimed` may name a directory inside this one, as `metadata.log.dir` can.
