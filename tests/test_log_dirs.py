@@ -1,6 +1,7 @@
 """Moving replicas between a broker's data directories."""
 
-from harness import ErrorCode, encode_batch, wait_until
+from harness import ErrorCode, Topic, encode_batch, wait_until
+from harness.raw_client import TIMEOUT
 
 
 def move(broker, topic, directory, partition=0):
@@ -68,3 +69,19 @@ def test_a_crash_during_a_move_leaves_one_whole_log(make_broker):
     assert [is_future for _, is_future in homes(broker, topic)] == [False]
     with broker.connect() as client:
         assert client.read_values(topic) == values
+
+
+def test_a_transaction_coordinator_moves_with_its_log(make_broker):
+    broker = make_broker({"transaction.state.log.num.partitions": 1})
+    directories, topic = with_two_directories(broker), Topic("__transaction_state")
+    with broker.start().connect() as client:
+
+        def is_served():
+            client.ask("find_coordinator", 3, key="id", key_type=1)
+            return not client.ask("init_producer_id", 5, transactional_id="id", transaction_timeout=TIMEOUT).error_code
+
+        wait_until(is_served, "the coordinator")
+        for target in directories:
+            assert move(broker, topic, target) == ErrorCode.none
+            wait_until(lambda t=target: homes(broker, topic) == [(str(t), False)], "the move")
+            wait_until(is_served, "the coordinator, after the move")

@@ -10,7 +10,6 @@ use crate::metrics::retain_traffic;
 use crate::partition::replica::Terms;
 use crate::partition::{Assignment, LogId, PartitionError};
 use crate::runtime::{in_background, sleep, spawn};
-use crate::storage::StorageError;
 
 const RETRY: Duration = Duration::from_millis(100);
 
@@ -28,6 +27,12 @@ impl Shard {
         };
         image.topics().filter(is_changed).for_each(|topic| self.assign_topic(&image, topic));
         self.claims.drop_unwanted(&self.partitions);
+        self.host_coordinators();
+    }
+
+    /// Starts and stops coordinators, to match the partitions that the shard leads.
+    pub(super) fn host_coordinators(&self) {
+        let image = self.image();
         self.groups.image_changed(&image);
         self.transactions.image_changed(&image);
     }
@@ -44,27 +49,28 @@ impl Shard {
 
     pub(super) fn assign_topic(self: &Rc<Self>, image: &Image, topic: &Topic) {
         for id in self.own_partitions(topic) {
-            if self.assign(image, id).is_err() && self.unmade.borrow_mut().insert(id) {
+            if !self.assign(image, id) && self.delayed.borrow_mut().insert(id) {
                 spawn(self.clone().assign_later(id));
             }
         }
     }
 
-    /// A replica that was moved away and back has to wait until its old files have gone.
+    /// A replica that was moved away and back waits for its old files to go, and one that is being cut for the cut.
     async fn assign_later(self: Rc<Self>, id: LogId) {
-        while self.assign(&self.image(), id).is_err() {
+        while !self.assign(&self.image(), id) {
             sleep(RETRY).await;
         }
-        self.unmade.borrow_mut().remove(&id);
-        self.groups.image_changed(&self.image());
+        self.delayed.borrow_mut().remove(&id);
+        self.host_coordinators();
     }
 
-    fn assign(&self, image: &Image, id: LogId) -> Result<(), StorageError> {
+    /// Returns whether it has taken effect.
+    fn assign(&self, image: &Image, id: LogId) -> bool {
         let config = &self.node.config;
         let Some((topic, info)) = image.partition(id).filter(|(_, info)| info.replicas.contains(&config.node_id))
         else {
             self.drop_partition(id);
-            return Ok(());
+            return true;
         };
         let terms = Terms {
             info: info.clone(),
@@ -76,8 +82,9 @@ impl Shard {
         };
         let has_peers = image.brokers().nth(1).is_some();
         let assignment = Assignment { id, topic: topic.name.clone(), config: topic.config.clone(), terms, has_peers };
-        self.replication.route(&self.partitions.assign(assignment)?);
-        Ok(())
+        let Ok(partition) = self.partitions.assign(assignment) else { return false };
+        self.replication.route(&partition);
+        !partition.replica().is_cutting()
     }
 
     /// Starts moving a replica to the `store`th of `log.dirs`.
@@ -87,7 +94,7 @@ impl Shard {
             spawn(in_background(async move {
                 let swapped = || {
                     shard.claims.cancel(id);
-                    shard.groups.image_changed(&shard.image());
+                    shard.host_coordinators();
                 };
                 shard.partitions.relocate(id, swapped).await;
             }));

@@ -88,8 +88,8 @@ pub struct Shard {
     replication: Rc<Replication>,
     peers: peers::Peers,
     courier: transactions::Courier,
-    /// Replicas whose log could not be made yet.
-    unmade: RefCell<FxHashSet<LogId>>,
+    /// Replicas whose assignment has yet to take effect.
+    delayed: RefCell<FxHashSet<LogId>>,
     image: RefCell<Arc<Image>>,
 }
 
@@ -117,7 +117,7 @@ impl Shard {
                 image.clone(),
             ),
             peers: peers::Peers::default(),
-            unmade: RefCell::default(),
+            delayed: RefCell::default(),
             node,
             partitions,
             keys,
@@ -130,8 +130,7 @@ impl Shard {
         image.topics().for_each(|topic| shard.assign_topic(&image, topic));
         shard.partitions.delete_unclaimed();
         CURRENT.with(|current| current.set(shard.clone()).ok());
-        shard.groups.image_changed(&image);
-        shard.transactions.image_changed(&image);
+        shard.host_coordinators();
         Ok(shard)
     }
 

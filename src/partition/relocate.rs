@@ -63,7 +63,8 @@ impl Partitions {
     fn check_wanted(&self, source: &Rc<Partition>, copy: &Log) -> Result<(), StorageError> {
         let is_wanted = self.get(copy.id).is_ok_and(|current| Rc::ptr_eq(&current, source))
             && Rc::ptr_eq(&self.stores()[self.moves.borrow()[&copy.id]], &copy.store());
-        if is_wanted { Ok(()) } else { Err(StorageError::Closed) }
+        // A cut that has been decided on ends at the source, so its successor would wait for it for ever.
+        if is_wanted && !source.replica().is_cutting() { Ok(()) } else { Err(StorageError::Closed) }
     }
 
     /// Returns at a moment when the copy has all of the source.
@@ -83,7 +84,8 @@ impl Partitions {
             let first = crate::record::Batch::parse(&batches).map_or(end, |batch| batch.header().base_offset);
             let copying = Copying {
                 skip_to: from.start().min(first),
-                horizon: from.horizon(),
+                // What it has copied already is only as clean as the source was then.
+                horizon: if next == 0 { from.horizon() } else { copy.log.horizon() },
                 epochs: from.epochs_between(next, end),
                 log_start: from.start(),
                 high_watermark: 0,

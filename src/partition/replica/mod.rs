@@ -138,6 +138,10 @@ impl Replica {
         matches!(self.role, Role::Leading(_))
     }
 
+    pub fn is_cutting(&self) -> bool {
+        self.is_cutting
+    }
+
     /// All below this is committed.
     pub fn high_watermark(&self) -> i64 {
         self.high_watermark
