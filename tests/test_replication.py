@@ -118,6 +118,16 @@ def test_a_retry_across_a_failover_is_no_duplicate(cluster):
         assert (retried.error_code, retried.base_offset, client.list_offset(topic).offset) == (ErrorCode.none, 0, 1)
 
 
+def test_a_leader_logs_each_change_of_leader_or_isr(cluster):
+    topic = placed(cluster)
+    cluster[1].stop()
+    cluster.start().await_isr(topic)
+    lead = f"leading {topic.name}-0 in epoch 1 with the ISR"
+    wait_until(lambda: f"{lead} [1, 2, 3]; before, the leader was 2 and the ISR [2, 3]" in cluster[2].log(), "a line")
+    assert f"{lead} [2, 3]; before, the leader was 1 and the ISR [1, 2, 3]" in cluster[2].log()
+    assert [f"leading {topic.name}-0" in cluster[n].log() for n in (1, 3)] == [False, False]
+
+
 def test_a_producers_second_batch_does_not_overtake_its_refused_first(cluster):
     topic = placed(cluster, {"min.insync.replicas": 3})
     cluster[3].stop()
@@ -224,12 +234,18 @@ def test_a_harmed_replica_is_repaired_from_the_leader(make_cluster, harm):
     assert values_of(read(cluster, topic)) == values
 
 
-def test_the_last_replica_in_sync_does_not_lead_with_an_empty_disk(cluster):
+@pytest.mark.parametrize("keeps_its_id", [False, True])
+def test_the_last_replica_in_sync_does_not_lead_with_an_empty_disk(cluster, keeps_its_id):
     topic = placed(cluster)
     append(cluster, topic, [b"everywhere"])
     leave_only(cluster, topic, 1)
     append(cluster, topic, [b"only on 1"])
+    identity = cluster[1].data_dir / "corelane.properties"
+    before = identity.read_text()
     cluster.wipe(1)
+    if keeps_its_id:
+        identity.parent.mkdir()
+        identity.write_text(before)
     cluster.start()
     assert cluster.partition(topic).leader_id == -1
     with cluster.connect() as client:

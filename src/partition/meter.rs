@@ -1,4 +1,4 @@
-//! What partitions tell the metrics.
+//! What partitions tell the metrics and the log.
 
 use std::time::Instant;
 
@@ -29,7 +29,8 @@ impl Partition {
 
     /// Before `next` takes effect.
     pub(super) fn count_changes(&self, next: &PartitionInfo) {
-        let terms = &self.assignment.borrow().terms;
+        let assignment = self.assignment.borrow();
+        let terms = &assignment.terms;
         let before = &terms.info;
         if next.leader != before.leader {
             self.replicating.replace(Replicating::default());
@@ -40,6 +41,18 @@ impl Partition {
             count_by(Counter::IsrShrunk, only_in(&before.isr, &next.isr));
             if before.leader != terms.broker {
                 count(Counter::LeadershipGained);
+            }
+            let has_changed =
+                before.leader != next.leader || only_in(&next.isr, &before.isr) + only_in(&before.isr, &next.isr) > 0;
+            if has_changed && (assignment.has_peers || next.replicas.len() > 1) {
+                tracing::info!(
+                    "leading {} in epoch {} with the ISR {:?}; before, the leader was {} and the ISR {:?}",
+                    self.log,
+                    next.leader_epoch,
+                    next.isr,
+                    before.leader,
+                    before.isr
+                );
             }
         }
     }
