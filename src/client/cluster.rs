@@ -29,6 +29,13 @@ pub struct Topic {
     pub leaders: Vec<Option<i32>>,
 }
 
+/// With the numbers that FindCoordinator uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Coordinated {
+    Group = 0,
+    TransactionalId = 1,
+}
+
 #[derive(Debug)]
 pub struct Cluster {
     options: Options,
@@ -38,7 +45,7 @@ pub struct Cluster {
     connections: HashMap<String, Connection>,
     nodes: BTreeMap<i32, String>,
     topics: HashMap<String, Topic>,
-    coordinators: HashMap<String, i32>,
+    coordinators: HashMap<(Coordinated, String), i32>,
 }
 
 impl Cluster {
@@ -150,17 +157,27 @@ impl Cluster {
 
     /// The node that coordinates a group, waiting for `__consumer_offsets` to be created if need be.
     pub fn coordinator_id(&mut self, group: &str) -> Result<i32> {
-        if let Some(&node) = self.coordinators.get(group) {
+        self.find_coordinator(Coordinated::Group, group)
+    }
+
+    pub fn transaction_coordinator_id(&mut self, transactional_id: &str) -> Result<i32> {
+        self.find_coordinator(Coordinated::TransactionalId, transactional_id)
+    }
+
+    fn find_coordinator(&mut self, kind: Coordinated, name: &str) -> Result<i32> {
+        let key = (kind, name.to_owned());
+        if let Some(&node) = self.coordinators.get(&key) {
             return Ok(node);
         }
-        let request = FindCoordinatorRequest::default().with_key(text(group));
+        let request = FindCoordinatorRequest::default().with_key_type(kind as i8).with_key(text(name));
+        let noun = if kind == Coordinated::Group { "group" } else { "transactional id" };
         let found = self.retry(|cluster| {
             let response = cluster.any()?.call_up_to(&request, SINGLE_KEY_FIND_COORDINATOR)?;
-            check(response.error_code, || format!("cannot find the coordinator of group {group:?}"))?;
+            check(response.error_code, || format!("cannot find the coordinator of {noun} {name:?}"))?;
             Ok(response)
         })?;
         self.nodes.insert(found.node_id.0, join_address(&found.host, found.port));
-        self.coordinators.insert(group.to_owned(), found.node_id.0);
+        self.coordinators.insert(key, found.node_id.0);
         Ok(found.node_id.0)
     }
 

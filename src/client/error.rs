@@ -39,6 +39,8 @@ impl Error {
     pub fn is_retriable(&self) -> bool {
         match self {
             Self::Unreachable { .. } | Self::Disconnected { .. } | Self::UnknownNode(_) => true,
+            // The library has this one as final, but it only means that markers are on their way.
+            Self::Refused { error: ResponseError::ConcurrentTransactions, .. } => true,
             Self::Refused { error, .. } => error.is_retriable(),
             _ => false,
         }

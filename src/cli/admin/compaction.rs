@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use super::http::{AdminAddress, encode};
 use crate::admin::CompactionReport;
 use crate::cleaner::CompactionStatus;
-use crate::cli::tools::output;
+use crate::cli::tools::output::{self, bytes};
 
 const PROGRESS_ON_A_TERMINAL: Duration = Duration::from_millis(250);
 const PROGRESS_IN_A_LOG: Duration = Duration::from_secs(2);
@@ -58,8 +58,7 @@ impl Compaction {
     }
 
     async fn ask(&self, method: Method, target: &Target) -> anyhow::Result<CompactionReport> {
-        let path = format!("/v1/topics/{}/compaction", encode(target.topic.as_bytes()));
-        serde_json::from_slice(self.admin.ask(method, &path).await?.body()).context("cannot understand the answer")
+        ask(&self.admin, method, &target.topic).await
     }
 
     async fn compact(&self, target: &Target) -> anyhow::Result<CompactionReport> {
@@ -88,6 +87,11 @@ impl Compaction {
     }
 }
 
+pub(super) async fn ask(admin: &AdminAddress, method: Method, topic: &str) -> anyhow::Result<CompactionReport> {
+    let path = format!("/v1/topics/{}/compaction", encode(topic.as_bytes()));
+    serde_json::from_slice(admin.ask(method, &path).await?.body()).context("cannot understand the answer")
+}
+
 fn size(report: &CompactionReport) -> u64 {
     report.partitions.iter().map(|it| it.clean_bytes + it.dirty_bytes + it.uncleanable_bytes).sum()
 }
@@ -104,24 +108,13 @@ fn progress(report: &CompactionReport) -> String {
 }
 
 fn row(status: CompactionStatus) -> [String; 7] {
-    let time = status.last_cleaned_ms.and_then(|ms| jiff::Timestamp::from_second(ms / 1000).ok());
     [
         status.partition.to_string(),
         bytes(status.clean_bytes),
         bytes(status.dirty_bytes),
         bytes(status.uncleanable_bytes),
         format!("{:.2}", status.dirty_ratio),
-        output::optional(time),
+        output::time(status.last_cleaned_ms),
         status.reason,
     ]
-}
-
-/// Without a space, so that it is one column.
-fn bytes(count: u64) -> String {
-    match count.checked_ilog(1024).unwrap_or(0).min(4) {
-        0 => format!("{count}B"),
-        power => {
-            format!("{:.1}{}iB", count as f64 / 1024f64.powi(power as i32), ["K", "M", "G", "T"][power as usize - 1])
-        }
-    }
 }

@@ -42,13 +42,13 @@ pub struct AdminAddress {
 }
 
 #[derive(Clone)]
-struct Address {
+pub struct Address {
     authority: Authority,
     /// `None` without a scheme.
     has_tls: Option<bool>,
 }
 
-fn address(text: &str) -> Result<Address, &'static str> {
+pub fn address(text: &str) -> Result<Address, &'static str> {
     let (has_tls, bare) = match text.split_once("://") {
         Some((scheme @ ("http" | "https"), rest)) => (Some(scheme == "https"), rest.trim_end_matches('/')),
         _ => (None, text),
@@ -62,6 +62,10 @@ pub fn encode(part: &[u8]) -> String {
 }
 
 impl AdminAddress {
+    pub fn new(admin: Address, command_config: Option<PathBuf>) -> Self {
+        Self { admin, command_config }
+    }
+
     /// Any answer but a success is an error, in the broker's words.
     pub async fn ask(&self, method: Method, path: &str) -> anyhow::Result<Response<Bytes>> {
         let (address, security) = (self.admin.authority.as_str(), self.security()?);

@@ -7,6 +7,8 @@ mod http;
 use std::process::ExitCode;
 
 use super::tools::exit_status;
+use crate::admin::CompactionReport;
+pub(super) use http::{Address, AdminAddress, address};
 
 #[derive(clap::Subcommand)]
 pub enum AdminCommand {
@@ -22,7 +24,14 @@ impl AdminCommand {
                 Self::Compaction(command) => command.run().await,
             }
         };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        exit_status(runtime.map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(command)))
+        exit_status(block_on(command))
     }
+}
+
+pub(super) fn compaction_status(admin: &AdminAddress, topic: &str) -> anyhow::Result<CompactionReport> {
+    block_on(compaction::ask(admin, hyper::Method::GET, topic))
+}
+
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }

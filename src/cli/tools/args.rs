@@ -20,7 +20,7 @@ pub struct Brokers {
     brokers: String,
     /// A file with settings for TLS and SASL, as in Kafka's client.properties
     #[arg(long, global = true, env = "CORELANE_COMMAND_CONFIG", value_name = "FILE", display_order = 101)]
-    command_config: Option<PathBuf>,
+    pub command_config: Option<PathBuf>,
 }
 
 impl Brokers {

@@ -13,6 +13,7 @@ mod position;
 mod produce;
 pub(super) mod record_json;
 mod topic;
+mod transaction;
 mod user;
 mod wire;
 
@@ -25,6 +26,7 @@ use crate::client;
 pub enum ToolCommand {
     Topic(topic::Topic),
     Group(group::Group),
+    Transaction(transaction::Transaction),
     Produce(produce::Produce),
     Consume(consume::Consume),
     Cluster(cluster::ClusterCommand),
@@ -37,6 +39,7 @@ impl ToolCommand {
         let outcome = match self {
             Self::Topic(command) => command.run(),
             Self::Group(command) => command.run(),
+            Self::Transaction(command) => command.run(),
             Self::Produce(command) => command.run(),
             Self::Consume(command) => command.run(),
             Self::Cluster(command) => command.run(),

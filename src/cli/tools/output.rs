@@ -97,3 +97,18 @@ pub fn list(numbers: &[i32]) -> String {
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
+
+/// Without a space, so that it is one column.
+pub fn bytes(count: u64) -> String {
+    match count.checked_ilog(1024).unwrap_or(0).min(4) {
+        0 => format!("{count}B"),
+        power => {
+            format!("{:.1}{}iB", count as f64 / 1024f64.powi(power as i32), ["K", "M", "G", "T"][power as usize - 1])
+        }
+    }
+}
+
+/// Milliseconds since 1970, to the second.
+pub fn time(millis: Option<i64>) -> String {
+    optional(millis.filter(|&ms| ms >= 0).and_then(|ms| jiff::Timestamp::from_second(ms / 1000).ok()))
+}

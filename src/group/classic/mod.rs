@@ -1,6 +1,7 @@
 //! The classic protocol: members join, one of them assigns, and all fetch their share.
 
 mod join;
+mod json;
 mod rebalance;
 mod requests;
 mod stored;

@@ -5,6 +5,7 @@
 
 mod assignor;
 mod heartbeat;
+mod json;
 pub mod pattern;
 mod reconcile;
 mod requests;
@@ -22,6 +23,7 @@ use super::env::{Env, Viewer};
 use super::state::InUse;
 use super::timers::Timeout;
 use assignor::Assignor;
+pub use json::value_to_json;
 use reconcile::{Progress, Stage};
 
 use crate::coordinator::Name;

@@ -22,7 +22,7 @@ pub fn subscription(group: &str, member: &str, subscription: &Subscription) -> R
     Key::Subscription { member }.record(group, value)
 }
 
-fn read_subscription(value: &mut Reader) -> Result<Subscription, Malformed> {
+pub(super) fn read_subscription(value: &mut Reader) -> Result<Subscription, Malformed> {
     Ok(Subscription {
         instance_id: value.nullable_string()?.map(Name::new),
         rack_id: value.nullable_string()?.map(Name::new),
@@ -53,7 +53,7 @@ pub fn progress(group: &str, member: &str, progress: &Progress) -> Record {
     Key::Progress { member }.record(group, value)
 }
 
-fn read_progress(value: &mut Reader) -> Result<Progress, Malformed> {
+pub(super) fn read_progress(value: &mut Reader) -> Result<Progress, Malformed> {
     Ok(Progress {
         epoch: value.i32()?,
         previous_epoch: value.i32()?,
@@ -78,7 +78,7 @@ fn write_partitions(value: &mut Writer, partitions: &Partitions) {
     }
 }
 
-fn read_partitions(value: &mut Reader) -> Result<Partitions, Malformed> {
+pub(super) fn read_partitions(value: &mut Reader) -> Result<Partitions, Malformed> {
     let mut partitions = Partitions::new();
     for _ in 0..value.count()? {
         let id = value.uuid()?;

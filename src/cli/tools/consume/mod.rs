@@ -1,5 +1,6 @@
 //! `corelane consume`
 
+mod decode;
 mod member;
 mod printer;
 mod reader;
@@ -30,7 +31,8 @@ Examples:
   corelane consume orders --from -10 --exit      the last 10 of each partition
   corelane consume user-profiles -K , --exit     keys and values
   corelane consume orders --from @-15m --json
-  corelane consume orders --group billing        go on from where the group was";
+  corelane consume orders --group billing        go on from where the group was
+  corelane consume __consumer_offsets --exit     decoded to JSON, as is __transaction_state";
 
 /// Print the records of topics
 #[derive(clap::Args)]

@@ -2,6 +2,7 @@
 
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 
+use super::decode::decode;
 use crate::cli::tools::args::{Separator, separator};
 use crate::cli::tools::output::{printable, printable_json};
 use crate::cli::tools::record_json::{Data, JsonHeader, JsonRecord};
@@ -28,6 +29,9 @@ pub struct Style {
     /// Print one JSON object for each record. Bytes that are not UTF-8 become {"base64": "..."}
     #[arg(long, conflicts_with_all = ["key_separator", "verbose", "null", "delimiter", "raw"])]
     json: bool,
+    /// Treat __consumer_offsets and __transaction_state as any topic, and do not decode them to JSON. --raw does too
+    #[arg(long)]
+    no_decode: bool,
 }
 
 pub struct Printer<'a> {
@@ -55,6 +59,20 @@ impl<'a> Printer<'a> {
 
     pub fn print(&mut self, partition: &Partition, record: &Record) -> io::Result<()> {
         self.remaining = self.remaining.map(|remaining| remaining.saturating_sub(1));
+        let decoded = if self.style.no_decode || self.style.raw { None } else { decode(partition, record) };
+        let Some(decoded) = decoded else { return self.print_bytes(partition, record) };
+        if !self.style.verbose && self.style.key_separator.is_none() {
+            // A value alone would not say whose it is.
+            self.out.write_all(printable_json(serde_json::to_string(&decoded)?).as_bytes())?;
+            return self.out.write_all(&self.style.delimiter.0);
+        }
+        let (key, value) = (decoded.key.to_string(), decoded.value.map(|value| value.to_string()));
+        let mut shown = *record;
+        (shown.key, shown.value) = (Some(key.as_bytes()), value.as_deref().map(str::as_bytes));
+        self.print_bytes(partition, &shown)
+    }
+
+    fn print_bytes(&mut self, partition: &Partition, record: &Record) -> io::Result<()> {
         if self.style.json {
             return writeln!(self.out, "{}", printable_json(serde_json::to_string(&json(partition, record))?));
         }

@@ -110,6 +110,10 @@ fn describe(cluster: &mut Cluster, name: &str) -> anyhow::Result<Description> {
     })
 }
 
+pub(super) fn setting(cluster: &mut Cluster, topic: &str, name: &str) -> anyhow::Result<Option<String>> {
+    Ok(settings(cluster, topic)?.into_iter().find(|row| row.name == name).and_then(|row| row.value))
+}
+
 fn settings(cluster: &mut Cluster, name: &str) -> anyhow::Result<Vec<SettingRow>> {
     let resource = DescribeConfigsResource::default()
         .with_resource_type(TOPIC_RESOURCE)

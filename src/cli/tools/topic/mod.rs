@@ -4,6 +4,7 @@ mod alter;
 mod create;
 mod delete;
 mod describe;
+mod internal;
 mod list;
 
 use super::args::Brokers;
@@ -40,7 +41,7 @@ impl Topic {
         let cluster = &mut self.brokers.connect()?;
         match self.action {
             Action::Create(action) => action.run(cluster),
-            Action::List(action) => action.run(cluster),
+            Action::List(action) => action.run(cluster, &self.brokers),
             Action::Describe(action) => action.run(cluster),
             Action::Alter(action) => action.run(cluster),
             Action::Delete(action) => action.run(cluster),
