@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 from harness import BINARY, wait_until
+from harness.clients import consume
 
 BENCH = BINARY.with_name("corelane-bench")
 PARTITIONS = 6
@@ -32,3 +33,16 @@ def test_only_an_idempotent_load_survives_the_death_of_a_leader(make_cluster, cl
     (run,) = json.loads(output)["runs"]
     assert run["interruptions"] >= 1
     assert run["records_stored"] == run["records_checked"] == 2000
+
+
+@pytest.mark.skipif(not BENCH.is_file(), reason=f"{BENCH} does not exist")
+@pytest.mark.parametrize("rate", ["max", "50"])
+def test_every_transaction_that_is_counted_was_committed(broker, raw, rate):
+    topic = raw.create_topic(partitions=3)
+    load = f"transactions --producers 2 --partitions 3 --rate {rate} --warmup 0s --duration 500ms --json --quiet"
+    command = [BENCH, *load.split(), "--brokers", broker.address, "--topic", topic.name]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    assert done.returncode == 0, done.stderr
+    (run,) = json.loads(done.stdout)["runs"]
+    assert len(consume(broker, topic, {"isolation.level": "read_committed"})) == 2 * run["transactions_checked"] > 0
+    assert run["ack_latency_us"]["p50"] <= run["transaction_latency_us"]["p50"]

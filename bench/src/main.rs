@@ -7,6 +7,7 @@ mod load;
 mod loopback;
 mod report;
 mod topic;
+mod transactions;
 
 use std::process::ExitCode;
 
@@ -19,6 +20,7 @@ Examples:
   corelane-bench --rate 10k,100k --acks 1,all      latency at four settings
   corelane-bench --batch-records 256 --consumers 0 --broker-pid 1234 --json
   corelane-bench commits --groups 1000
+  corelane-bench transactions --producers 32
 
 Exit status: 0 success, 1 the run failed or what came back was not what was sent, 2 bad usage.";
 
@@ -38,6 +40,8 @@ struct Cli {
 enum Mode {
     /// Commit offsets for many consumer groups
     Commits(commits::Args),
+    /// Commit small transactions from many producers
+    Transactions(transactions::Args),
     /// Measure bare TCP over loopback, which no local broker can beat
     Loopback(loopback::Args),
 }
@@ -55,6 +59,7 @@ fn main() -> ExitCode {
 fn run(cli: Cli) -> Result<()> {
     match cli.mode {
         Some(Mode::Commits(args)) => commits::run(&args),
+        Some(Mode::Transactions(args)) => transactions::run(&args),
         Some(Mode::Loopback(args)) => loopback::run(&args),
         None => {
             if let Err(conflict) = cli.load.validate() {

@@ -13,6 +13,8 @@ use kafka_protocol::protocol::StrBytes;
 use crate::args::RunArgs;
 
 const LATEST_OFFSET: i64 = -1;
+const READ_UNCOMMITTED: i8 = 0;
+const READ_COMMITTED: i8 = 1;
 /// The last version that takes a plain list of names.
 const DELETE_BY_NAME: i16 = 5;
 
@@ -130,6 +132,15 @@ impl Topic {
 
     /// Each partition's high watermark. Waits for leaders that have not yet opened their partitions.
     pub fn end_offsets(&self, cluster: &mut Cluster) -> Result<Vec<i64>> {
+        self.latest_offsets(cluster, READ_UNCOMMITTED)
+    }
+
+    /// Where each partition ends for a consumer that reads only what is committed.
+    pub fn stable_offsets(&self, cluster: &mut Cluster) -> Result<Vec<i64>> {
+        self.latest_offsets(cluster, READ_COMMITTED)
+    }
+
+    fn latest_offsets(&self, cluster: &mut Cluster, isolation: i8) -> Result<Vec<i64>> {
         let mut offsets = vec![None; self.partitions as usize];
         cluster.retry(|cluster| {
             for (node, partitions) in self.led_by(cluster)? {
@@ -138,7 +149,10 @@ impl Topic {
                 };
                 let topic = ListOffsetsTopic::default().with_name(self.name.clone());
                 let topics = vec![topic.with_partitions(partitions.iter().map(latest).collect())];
-                let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(topics);
+                let request = ListOffsetsRequest::default()
+                    .with_replica_id((-1).into())
+                    .with_isolation_level(isolation)
+                    .with_topics(topics);
                 for answer in cluster.node(node)?.call(&request)?.topics.iter().flat_map(|topic| &topic.partitions) {
                     check(answer.error_code, || {
                         format!("cannot find the end of partition {}", answer.partition_index)

@@ -73,6 +73,8 @@ class Broker:
             "controller.listener.names": "CONTROLLER",
             "controller.quorum.voters": ",".join(f"{node}@127.0.0.1:{port}" for node, (_, port) in ports.items()),
             "offsets.topic.replication.factor": str(len(ports)),
+            "transaction.state.log.replication.factor": str(len(ports)),
+            "transaction.state.log.min.isr": str(min(len(ports), 2)),
             "log.dirs": "data",
             **settings,
         }

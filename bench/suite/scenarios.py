@@ -18,6 +18,7 @@ from preflight import preflight
 from replication import acks, failover
 from results import Row, Target
 from secured import run_with_tls
+from transactions import transactions
 
 BULK = "--producers 4 --partitions 16 --record-size 1K --batch-records 256 --in-flight 5 --acks all"
 SMALL_BATCHES = (
@@ -230,6 +231,7 @@ SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
         start_and_idle,
         commits,
         stored_offsets,
+        transactions,
         preflight,
         compaction,
         while_cleaning,

@@ -180,7 +180,7 @@ impl Meter {
     }
 
     /// Moves from phase to phase as time and work go by.
-    pub(super) fn tick(&mut self) -> Result<()> {
+    pub fn tick(&mut self) -> Result<()> {
         let now = self.now();
         let max_units = self.plan.max_units.unwrap_or(u64::MAX);
         if self.started.is_none() && (now >= nanos(self.plan.warmup) || self.counts.acknowledged >= max_units / 4) {
