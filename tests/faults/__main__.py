@@ -14,8 +14,9 @@ from harness import BINARY
 from . import network
 from .drill import run_drill
 from .records import Records
+from .transfers import Transfers
 
-WORKLOADS = [Records]
+WORKLOADS = [Records, Transfers]
 OUTPUT = Path(__file__).parents[2] / "target" / "faults"
 
 

@@ -32,6 +32,10 @@ SETTINGS = {
     "group.consumer.session.timeout.ms": 3000,
     "group.consumer.min.heartbeat.interval.ms": 100,
     "group.consumer.heartbeat.interval.ms": 700,
+    "transaction.state.log.num.partitions": 3,
+    "transaction.state.log.replication.factor": 3,
+    "transaction.state.log.min.isr": 2,
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms": 200,
     # With each broker in a rack of its own, a reader can choose its replica.
     "replica.selector.class": "org.apache.kafka.common.replica.RackAwareReplicaSelector",
 }

@@ -4,16 +4,16 @@ import collections
 import contextlib
 import dataclasses
 import json
-import logging
 import random
 import struct
 import threading
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from harness import ErrorCode, Topic, wait_until
 
 from . import checker
 from .checker import Commit, History, Observation, Seen
+from .clients import CONSUMER, POSITION_LOST, Clients
 
 TOPICS = {
     "two-in-sync": {"min.insync.replicas": 2, "segment.ms": 10_000},
@@ -34,23 +34,7 @@ GROUPS = {
 RACKS = ("", "2")
 # A rebalance takes longer than a fault, so a group has this many waits for progress in which to commit.
 COMMIT_WITHIN = 4
-QUICK_RETRIES = {
-    "reconnect.backoff.max.ms": 300,
-    "retry.backoff.max.ms": 300,
-    "topic.metadata.refresh.interval.ms": 2000,
-    "socket.connection.setup.timeout.ms": 1000,
-}
 PRODUCER = {"enable.idempotence": True, "acks": "all", "message.timeout.ms": 0, "linger.ms": 10}
-CONSUMER = {
-    "enable.auto.commit": False,
-    "auto.offset.reset": "error",
-    "check.crcs": True,
-    "fetch.wait.max.ms": 300,
-    "fetch.min.bytes": 10_000,
-    "fetch.error.backoff.ms": 100,
-}
-# How a consumer reports that its position is no longer in the log.
-POSITION_LOST = (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION, KafkaError._BAD_MSG)
 
 
 class Records:
@@ -65,23 +49,24 @@ class Records:
             *own,
             Topic("__consumer_offsets", partitions=cluster[1].settings["offsets.topic.num.partitions"]),
         ]
-        self._log = _file_logger(home / "clients.log")
+        self._clients = Clients(cluster, home / "records-clients.log")
         # By producer and place, how many were sent and acknowledged; by group and place, the highest offset.
         self._sent, self._acknowledged, self._committed = (collections.Counter() for _ in range(3))
         self._commit_counts = collections.deque(maxlen=COMMIT_WITHIN)
-        self._failures = []
         self._stop_writing, self._stop_reading = threading.Event(), threading.Event()
         for group in GROUPS:
             self._start_at_zero(group)
-        self._writers = [self._spawn(self._produce, name, random.Random(f"{seed} {name}")) for name in PRODUCERS]
-        self._readers = [self._spawn(self._consume, group, rack) for group in GROUPS for rack in RACKS]
+        self._writers = [
+            self._clients.spawn(self._produce, name, random.Random(f"{seed} {name}")) for name in PRODUCERS
+        ]
+        self._readers = [self._clients.spawn(self._consume, group, rack) for group in GROUPS for rack in RACKS]
 
     def progress(self):
         self._commit_counts.append(len(self._history.commits))
         sent, commits = dict(self._sent), self._commit_counts[0]
 
         def missing():
-            assert not self._failures, self._failures[:5]
+            self._clients.check()
             keys = [(name, place) for name in PRODUCERS for place in self._places]
             committing = {commit.group for commit in self._history.commits[commits:]}
             writes = [f"a write of {key}" for key in keys if self._acknowledged[key] <= sent.get(key, 0)]
@@ -95,18 +80,18 @@ class Records:
 
     def finish(self):
         self._stop_writing.set()
-        self._join(self._writers, "the producers to have every record acknowledged")
+        self._clients.join(self._writers, "the producers to have every record acknowledged")
         ends = collections.Counter(record.place for record in self._history.acknowledged)
 
         def all_committed():
-            assert not self._failures, self._failures[:5]
+            self._clients.check()
             return all(self._committed[group, place] >= end for group in GROUPS for place, end in ends.items())
 
         # If records are lost this never holds, and the check will say which.
         with contextlib.suppress(TimeoutError):
             wait_until(all_committed, "the groups to commit every record")
         self._stop_reading.set()
-        self._join(self._readers, "the consumers to close")
+        self._clients.join(self._readers, "the consumers to close")
         for group in GROUPS:
             wait_until(lambda g=group: self._observe(g), f"the offsets of {group}")
 
@@ -132,35 +117,16 @@ class Records:
         fields = {field.name: getattr(self._history, field.name) for field in dataclasses.fields(History)}
         (self._home / "records-history.json").write_text(json.dumps(fields))
 
-    def _settings(self, client_id):
-        return {"bootstrap.servers": self._cluster.address, "client.id": client_id, "logger": self._log} | QUICK_RETRIES
-
-    def _spawn(self, work, *arguments):
-        def run():
-            try:
-                work(*arguments)
-            except Exception as error:
-                self._failures.append(repr(error))
-                raise
-
-        thread = threading.Thread(target=run, daemon=True)
-        thread.start()
-        return thread
-
-    def _join(self, threads, what):
-        wait_until(lambda: self._failures or not any(thread.is_alive() for thread in threads), what)
-        assert not self._failures, self._failures[:5]
-
     def _produce(self, name, chance):
         def delivered(error, message):
             # Sends never time out, so a cluster that recovers must take them all.
             if error:
-                self._failures.append(f"{name} could not send {message.value()[:40]}: {error}")
+                self._clients.failures.append(f"{name} could not send {message.value()[:40]}: {error}")
             else:
                 self._history.acknowledged.append(record := _seen(message))
                 self._acknowledged[name, record.place] += 1
 
-        producer = Producer(self._settings(name) | PRODUCER)
+        producer = Producer(self._clients.settings(name) | PRODUCER)
         while not self._stop_writing.wait(BURST_SECONDS):
             for place in chance.choices(chance.sample(self._places, 2), k=BURST):
                 size = LARGE_BYTES if chance.random() < LARGE_SHARE else chance.randrange(200)
@@ -174,7 +140,7 @@ class Records:
     def _consume(self, group, rack):
         uncommitted = {}
         own = {"group.id": group, "client.rack": rack} | GROUPS[group]
-        consumer = Consumer(self._settings(f"{group}{rack}") | CONSUMER | own)
+        consumer = Consumer(self._clients.settings(f"{group}{rack}") | CONSUMER | own)
 
         def disown(_consumer, partitions):
             for partition in partitions:
@@ -186,7 +152,7 @@ class Records:
             while (message := consumer.poll(0)) is not None:
                 if error := message.error():
                     assert not error.fatal() and error.code() not in POSITION_LOST, f"{group}: {error}"
-                    self._log.warning("%s: %s", group, error)
+                    self._clients.log.warning("%s: %s", group, error)
                 else:
                     self._history.read[group].append(record := _seen(message))
                     uncommitted[record.place] = record.offset + 1
@@ -204,7 +170,7 @@ class Records:
                 (it.topic, it.partition) for it in consumer.commit(offsets=wanted, asynchronous=False) if not it.error
             ]
         except KafkaException as error:
-            self._log.warning("%s cannot commit %s: %s", group, offsets, error)
+            self._clients.log.warning("%s cannot commit %s: %s", group, offsets, error)
             done = []
         for place, offset in offsets.items():
             commits = self._history.commits if place in done else self._history.doubtful_commits
@@ -215,7 +181,7 @@ class Records:
 
     def _start_at_zero(self, group):
         """From then on a missing offset is an error, and no reason to start again."""
-        with contextlib.closing(Consumer(self._settings(group) | CONSUMER | {"group.id": group})) as consumer:
+        with contextlib.closing(Consumer(self._clients.settings(group) | CONSUMER | {"group.id": group})) as consumer:
             zeros = dict.fromkeys(self._places, 0)
             wait_until(lambda: len(self._commit(consumer, group, zeros)) == len(zeros), f"the first commit of {group}")
 
@@ -238,14 +204,6 @@ class Records:
                 served = Commit(group, (topic.name, partition.partition_index), partition.committed_offset)
                 self._history.observations.append(Observation(served, floors[served.place]))
         return True
-
-
-def _file_logger(path):
-    logger, handler = logging.getLogger(path.name), logging.FileHandler(path)
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
-    logger.addHandler(handler)
-    logger.setLevel(logging.DEBUG)
-    return logger
 
 
 def _seen(message):
