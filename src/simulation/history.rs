@@ -10,6 +10,7 @@ pub type Check = Result<(), String>;
 #[derive(Debug, PartialEq, Eq)]
 pub struct Summary {
     pub acknowledged_amid_faults: u64,
+    pub commits_amid_faults: u64,
     pub events: u64,
 }
 

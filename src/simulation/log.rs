@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use super::plan::Sabotage;
+use super::transfers::{Content, Ledger};
 use crate::partition::replica::{Copying, LogView};
 use crate::storage::Epochs;
 
@@ -17,6 +18,7 @@ pub struct Batch {
     /// Compaction takes it away.
     pub key: Option<u8>,
     pub is_tombstone: bool,
+    pub content: Content,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -25,6 +27,7 @@ pub struct State {
     pub start: i64,
     pub end: i64,
     pub committed: i64,
+    pub ledger: Rc<Ledger>,
     epochs: Epochs,
     horizon: i64,
     clean_below: i64,
@@ -83,6 +86,9 @@ impl Log {
         assert!(batch.base >= self.end(), "offsets only go up");
         let state = self.change();
         state.epochs.observe(batch.epoch, batch.base);
+        if batch.content != Content::Plain {
+            Rc::make_mut(&mut state.ledger).observe(&batch);
+        }
         state.batches.push(batch);
         state.end = batch.next;
     }
@@ -125,6 +131,7 @@ impl Log {
             let state = self.change();
             state.batches.retain(|batch| batch.next <= end);
             state.epochs.truncate(end);
+            Rc::make_mut(&mut state.ledger).truncate(end, &state.batches);
             state.end = end;
             for mark in [&mut state.start, &mut state.committed, &mut state.clean_below] {
                 *mark = end.min(*mark);

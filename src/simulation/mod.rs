@@ -1,4 +1,5 @@
-//! A whole cluster on simulated time, network and disks. It drives the `Member` and the `Replica` that ship.
+//! A whole cluster on simulated time, network and disks. It drives the `Member`, the `Replica` and the
+//! transaction `Coordinator` that ship.
 //!
 //! One seed decides a run: the cluster's shape, the faults and every delay. `CORELANE_SEEDS=a..b` runs other seeds.
 
@@ -10,6 +11,7 @@ mod network;
 mod node;
 mod partition;
 mod plan;
+mod transfers;
 mod world;
 
 use std::ops::Range;
@@ -27,18 +29,21 @@ fn seeds(count: u64) -> Range<u64> {
     chosen.unwrap_or(0..count)
 }
 
-fn run(seed: u64, sabotage: Option<Sabotage>) -> Result<history::Summary, String> {
-    World::new(Plan::new(seed, sabotage)).run()
+fn run(seed: u64) -> Result<history::Summary, String> {
+    World::new(Plan::new(seed, None)).run()
 }
 
 #[test]
 fn no_fault_loses_an_acknowledged_record_and_the_cluster_recovers() {
-    let (seeds, acknowledged) = (seeds(300), AtomicU64::new(0));
+    let (seeds, acknowledged, commits) = (seeds(300), AtomicU64::new(0), AtomicU64::new(0));
     let next = AtomicU64::new(seeds.start);
     let work = || {
         for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&it| it < seeds.end) {
-            match catch_unwind(|| run(seed, None)).unwrap_or_else(|_| Err("a panic".into())) {
-                Ok(summary) => _ = acknowledged.fetch_add(summary.acknowledged_amid_faults, Ordering::Relaxed),
+            match catch_unwind(|| run(seed)).unwrap_or_else(|_| Err("a panic".into())) {
+                Ok(summary) => {
+                    acknowledged.fetch_add(summary.acknowledged_amid_faults, Ordering::Relaxed);
+                    commits.fetch_add(summary.commits_amid_faults, Ordering::Relaxed);
+                }
                 Err(failure) => {
                     next.store(seeds.end, Ordering::Relaxed);
                     panic!("failed with CORELANE_SEEDS={seed}..{}: {failure}", seed + 1);
@@ -48,18 +53,21 @@ fn no_fault_loses_an_acknowledged_record_and_the_cluster_recovers() {
     };
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     std::thread::scope(|scope| (0..threads).for_each(|_| _ = scope.spawn(work)));
-    let (acknowledged, runs) = (acknowledged.into_inner(), seeds.end - seeds.start);
-    println!("{runs} runs acknowledged {acknowledged} records amid faults");
-    assert!(runs < 100 || acknowledged > 50 * runs, "the faults leave too little to check");
+    let (acknowledged, commits, runs) = (acknowledged.into_inner(), commits.into_inner(), seeds.end - seeds.start);
+    println!("{runs} runs acknowledged {acknowledged} records and {commits} transfers amid faults");
+    assert!(runs < 100 || (acknowledged > 50 * runs && commits > runs), "the faults leave too little to check");
 }
 
 #[test]
 fn a_seed_decides_its_run() {
-    (0..5).for_each(|seed| assert_eq!(run(seed, None), run(seed, None)));
+    (0..5).for_each(|seed| assert_eq!(run(seed), run(seed)));
 }
 
 fn is_caught(sabotage: Sabotage, symptoms: &[&str]) -> bool {
-    let failures = (0..2000).filter_map(|seed| run(seed, Some(sabotage)).err());
+    let needs_transfers = matches!(sabotage, Sabotage::NoCommitWait | Sabotage::NoResumption);
+    let plans = (0..2000).map(|seed| Plan::new(seed, Some(sabotage)));
+    let plans = plans.filter(|plan| plan.has_transfers == needs_transfers);
+    let failures = plans.filter_map(|plan| World::new(plan).run().err());
     failures.into_iter().any(|failure| symptoms.iter().any(|symptom| failure.contains(symptom)))
 }
 
@@ -76,4 +84,14 @@ fn answering_before_the_sync_is_caught() {
 #[test]
 fn copying_on_past_a_removed_tombstone_is_caught() {
     assert!(is_caught(Sabotage::NoHorizon, &["the table"]));
+}
+
+#[test]
+fn acting_on_an_uncommitted_decision_is_caught() {
+    assert!(is_caught(Sabotage::NoCommitWait, &["a lost commit", "a torn transaction", "an aborted read"]));
+}
+
+#[test]
+fn a_new_coordinator_that_drops_decisions_is_caught() {
+    assert!(is_caught(Sabotage::NoResumption, &["never ends every transaction"]));
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::history::History;
 use super::log::Batch;
 use super::plan::Plan;
+use super::transfers::{self, Bank};
 use crate::cluster::{Message, Peer};
 use crate::partition::Incarnation;
 use crate::partition::replica::{FromFollower, FromLeader};
@@ -18,10 +19,28 @@ pub enum Event {
     Tick,
     Round,
     Control(Peer, Box<Message>),
-    Follower { broker: i32, incarnation: Incarnation, partition: i32, message: FromFollower },
-    Leader { partition: i32, message: FromLeader, batches: Vec<Batch> },
-    Reconnect { partition: i32 },
-    Cut { partition: i32, offset: i64, replica: u64 },
+    Follower {
+        broker: i32,
+        incarnation: Incarnation,
+        partition: i32,
+        message: FromFollower,
+    },
+    Leader {
+        partition: i32,
+        message: FromLeader,
+        batches: Vec<Batch>,
+    },
+    Reconnect {
+        partition: i32,
+    },
+    Cut {
+        partition: i32,
+        offset: i64,
+        replica: u64,
+    },
+    /// For a partition, or at the clients' address for a teller.
+    Transfer(i32, transfers::Message),
+    Alarm(usize, u64),
 }
 
 /// A node, and the life of it that an event is meant for, if it matters.
@@ -32,6 +51,7 @@ pub struct Surroundings {
     pub plan: Plan,
     pub now: Duration,
     pub history: History,
+    pub bank: Bank,
     pub is_faulty: bool,
     pub is_producing: bool,
     /// From which node to which nothing gets through.
@@ -46,8 +66,20 @@ pub struct Surroundings {
 
 impl Surroundings {
     pub fn new(plan: Plan) -> Self {
-        let (now, history, cuts, queue, arrivals, reconnects, numbers) = Default::default();
-        Self { plan, now, history, is_faulty: true, is_producing: true, cuts, queue, arrivals, reconnects, numbers }
+        let (now, history, bank, cuts, queue, arrivals, reconnects, numbers) = Default::default();
+        Self {
+            plan,
+            now,
+            history,
+            bank,
+            is_faulty: true,
+            is_producing: true,
+            cuts,
+            queue,
+            arrivals,
+            reconnects,
+            numbers,
+        }
     }
 
     pub fn unique(&mut self) -> u64 {

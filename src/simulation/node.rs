@@ -115,6 +115,10 @@ impl Node {
             Event::Reconnect { partition } => {
                 process.replicas.get_mut(&partition).into_iter().for_each(|it| it.replica.fetch_anew());
             }
+            Event::Transfer(partition, message) => {
+                self.partition(partition, around).into_iter().for_each(|mut it| it.hear_of_transfer(message));
+            }
+            Event::Alarm(..) => unreachable!("only tellers set those"),
             Event::Cut { partition, offset, replica } => {
                 self.disk.damage.retain(|&damaged, &mut from| damaged != partition || from < offset);
                 if let Some(it) = self.partition(partition, around).filter(|it| it.running.number == replica) {
@@ -169,7 +173,11 @@ impl Node {
     fn keep_up(&mut self, index: i32, image: &Image, around: &mut Surroundings) -> Option<IsrChange> {
         let damage = self.disk.damage.get(&index).copied();
         let mut it = self.partition(index, around)?;
-        if it.around.is_producing && it.around.chance(0.4) {
+        let has_transfers = it.around.plan.has_transfers;
+        if has_transfers {
+            it.keep_up_transfers();
+        }
+        if it.around.is_producing && it.around.chance(if has_transfers { 0.2 } else { 0.4 }) {
             it.produce();
         }
         if it.around.chance(0.05) {

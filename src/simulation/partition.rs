@@ -1,10 +1,12 @@
 //! A running replica: what a shard does around `Replica`, on a log in memory, with producers and a cleaner.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::history::{Check, is_compacted};
 use super::log::{Batch, Log};
 use super::network::{Event, Surroundings};
+use super::transfers::{Content, Desk, Host};
 use crate::partition::replica::{FetchNumber, FromLeader, LogView, Replica, Step, Terms};
 use crate::partition::{Incarnation, NO_LEADER};
 
@@ -14,6 +16,8 @@ pub struct Running {
     pub replica: Replica,
     /// Tells it from earlier replicas of its partition on this node.
     pub number: u64,
+    pub desk: Desk,
+    pub host: Option<Host>,
     unanswered: Vec<Batch>,
     checked_below: i64,
 }
@@ -32,7 +36,7 @@ pub struct Partition<'a> {
 impl Running {
     pub fn new(terms: Terms, log: &Log, number: u64) -> Self {
         let replica = Replica::new(terms, log.state().committed, FetchNumber(number << 32), log);
-        Self { replica, number, unanswered: Vec::new(), checked_below: 0 }
+        Self { replica, number, desk: Desk::default(), host: None, unanswered: Vec::new(), checked_below: 0 }
     }
 }
 
@@ -45,7 +49,7 @@ impl Partition<'_> {
             let (next, key, is_tombstone) = (base + random.i64(1..4), Some(random.u8(..KEYS)), random.u8(..3) == 0);
             // Now and then a key comes that is deleted once and never used again.
             let key = if random.u8(..4) == 0 { Some(KEYS + (base / 32 % 50) as u8) } else { key };
-            let batch = Batch { base, next, epoch, id, key, is_tombstone };
+            let batch = Batch { base, next, epoch, id, key, is_tombstone, content: Content::Plain };
             self.log.append(batch);
             self.running.unanswered.extend(wants_answer.then_some(batch));
         }
@@ -59,6 +63,8 @@ impl Partition<'_> {
         if is_compacted(self.index) {
             let has_waited_enough = self.around.chance(0.3);
             self.log.compact(high_watermark, if has_waited_enough { i64::MAX } else { replica.all_clean_below() });
+        } else if self.around.plan.has_transfers {
+            Rc::make_mut(&mut self.log.change().ledger).transactions.settle(high_watermark);
         } else if replica.is_leader() && self.around.chance(0.1) {
             let offset = self.around.plan.random.i64(0..=high_watermark);
             self.around.history.delete_below(self.index, offset);
@@ -97,6 +103,9 @@ impl Partition<'_> {
     /// Sends what is due, answers producers, and checks what has become visible.
     pub fn settle(&mut self) -> Check {
         self.running.replica.advance(self.log);
+        if self.around.plan.has_transfers {
+            self.settle_transfers()?;
+        }
         let (partition, broker, incarnation) = (self.index, self.broker, self.incarnation);
         if let Some(message) = self.running.replica.poll_message(self.now, self.log) {
             let leader = self.running.replica.info().leader;

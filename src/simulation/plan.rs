@@ -20,6 +20,10 @@ pub enum Sabotage {
     NoSync,
     /// Logs do not remember that they have dropped tombstones.
     NoHorizon,
+    /// A transaction coordinator answers and sends markers before its records are committed.
+    NoCommitWait,
+    /// A new transaction coordinator does not finish what the last one had decided.
+    NoResumption,
 }
 
 pub struct Plan {
@@ -31,6 +35,8 @@ pub struct Plan {
     pub controllers: usize,
     pub min_insync_replicas: usize,
     pub write_caching: bool,
+    /// Whether transactions run too. No records are deleted then.
+    pub has_transfers: bool,
     /// The shares of messages that are lost, repeated, and very late.
     pub loss: f64,
     pub repeats: f64,
@@ -60,6 +66,7 @@ impl Plan {
             min_insync_replicas: [1, 2, 2, 3][random.usize(..4)],
             write_caching: random.u8(..5) == 0,
             slowest_sync: Duration::from_millis([2, 30, 300][random.usize(..3)]),
+            has_transfers: seed.is_multiple_of(3),
             sabotage,
             random,
         }

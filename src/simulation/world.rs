@@ -3,14 +3,16 @@
 use std::time::Duration;
 
 use super::history::{Check, Summary};
-use super::network::Surroundings;
+use super::network::{Event, Surroundings};
 use super::node::Node;
 use super::plan::{PARTITIONS, Plan, TOPIC};
+use super::transfers::{CLIENTS, Host, Message, STATES, Teller};
 use crate::cluster::{Change, Request, Stage};
 use crate::cluster::{Layout, NewTopic};
 use crate::partition::replica::LogView;
 
 const FAULTS: usize = 24;
+const TELLERS: u8 = 4;
 const LONGEST_BETWEEN_FAULTS: Duration = Duration::from_millis(1500);
 const PATIENCE: Duration = Duration::from_secs(60);
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -19,6 +21,7 @@ pub struct World {
     pub(super) around: Surroundings,
     pub(super) nodes: Vec<Node>,
     pub(super) lost_data: bool,
+    tellers: Vec<Teller>,
     events: u64,
 }
 
@@ -26,29 +29,40 @@ impl World {
     pub fn new(plan: Plan) -> Self {
         let mut around = Surroundings::new(plan);
         let nodes = (0..around.plan.configs.len() as i32).map(|id| Node::new(id, &mut around)).collect();
-        Self { around, nodes, lost_data: false, events: 0 }
+        Self { around, nodes, lost_data: false, tellers: Vec::new(), events: 0 }
     }
 
     pub fn run(mut self) -> Result<Summary, String> {
         self.found()?;
+        if self.around.plan.has_transfers {
+            self.tellers.extend((0..TELLERS).map(|index| Teller::hire(index, &mut self.around)));
+        }
         for _ in 0..FAULTS {
             let pause = self.around.up_to(LONGEST_BETWEEN_FAULTS);
             self.pass(pause)?;
             self.strike()?;
         }
         let acknowledged_amid_faults = self.around.history.acknowledged;
+        let commits_amid_faults = self.around.bank.audit.commits();
         self.around.is_faulty = false;
         self.around.cuts.clear();
         let calm_since = self.around.unique();
         self.until("takes writes again", |world| world.around.history.all_acknowledged_after(calm_since))?;
+        self.until("commits a transfer again", |world| {
+            world.tellers.is_empty() || world.around.bank.audit.commits() > commits_amid_faults
+        })?;
         self.around.is_producing = false;
         self.until("has every replica in sync", |world| world.is_whole())?;
+        if self.around.plan.has_transfers {
+            self.until("ends every transaction", |world| world.is_whole() && world.has_ended_every_transaction())?;
+            self.around.bank.audit.check_complete()?;
+        }
         for node in &self.nodes {
             let check =
                 |(&index, log): (&i32, &super::log::Log)| self.around.history.check_complete(index, log.state());
             node.disk.logs.iter().try_for_each(check).map_err(|failure| format!("on node {}, {failure}", node.id))?;
         }
-        Ok(Summary { acknowledged_amid_faults, events: self.events })
+        Ok(Summary { acknowledged_amid_faults, commits_amid_faults, events: self.events })
     }
 
     /// A topic whose ISR starts short of `min.insync.replicas` has no second copy to fall back on, so it waits for all.
@@ -67,7 +81,13 @@ impl World {
         let end = self.around.now + time;
         while let Some(((node, life), event)) = self.around.next_before(end) {
             self.events += 1;
-            self.nodes[node as usize].handle(life, event, &mut self.around)?;
+            match event {
+                Event::Alarm(teller, alarm) => self.tellers[teller].wake(alarm, &mut self.around),
+                Event::Transfer(teller, Message::Answer(number, answer)) if node == CLIENTS => {
+                    self.tellers[teller as usize].hear(number, answer, &mut self.around);
+                }
+                _ => self.nodes[node as usize].handle(life, event, &mut self.around)?,
+            }
         }
         Ok(())
     }
@@ -122,6 +142,13 @@ impl World {
             };
             !info.is_reassigning() && self.around.plan.brokers.iter().all(is_placed)
         })
+    }
+
+    fn has_ended_every_transaction(&mut self) -> bool {
+        let mut logs = self.nodes.iter().flat_map(|node| node.disk.logs.values());
+        let is_stable = logs.all(|log| log.state().ledger.transactions.first_unstable(log.end()).is_none());
+        let replicas = self.nodes.iter_mut().filter_map(|node| node.process.as_mut()?.replicas.get_mut(&STATES));
+        is_stable && replicas.filter_map(|running| running.host.as_mut()).any(Host::is_idle)
     }
 
     fn describe(&self) -> String {

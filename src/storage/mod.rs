@@ -46,6 +46,8 @@ pub use journal::{Ticket, Urgency};
 pub use layout::{Layout, owner_shard};
 pub use limits::Limits;
 pub use log::{Log, Observer, Progress, RollPolicy};
+#[cfg(test)]
+pub use producers::Producers;
 pub use producers::{ProducerView, SequenceError};
 pub use read::{ReadLimits, Records};
 pub use replace::{Replacement, SegmentView};
@@ -53,3 +55,5 @@ pub use replicated::UNFINISHED_COPY;
 pub use segment::SegmentInfo;
 pub use state::LogId;
 pub use store::Store;
+#[cfg(test)]
+pub use transactions::Transactions;

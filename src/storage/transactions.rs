@@ -67,8 +67,13 @@ impl Transactions {
         self.endings.get(self.endings.partition_point(|it| it.last_marker < offset)).map(|it| it.floor)
     }
 
+    /// Where the first transaction begins that has no marker below `high_watermark`, if there is one.
+    pub fn first_unstable(&self, high_watermark: i64) -> Option<i64> {
+        self.floor_of_markers_from(high_watermark).or(self.first_offsets.first().copied())
+    }
+
     /// Joins endings below `high_watermark`, old ones sooner, so that a cut reads about as far back as it cuts.
-    fn settle(&mut self, high_watermark: i64) {
+    pub fn settle(&mut self, high_watermark: i64) {
         while self.endings.get(MAX_SETTLED).is_some_and(|it| it.last_marker < high_watermark) {
             let cost = |at: usize| {
                 let (earlier, later) = (self.endings[at], self.endings[at + 1]);
@@ -103,11 +108,10 @@ impl Log {
         self.state.borrow().facts.transactions.open.get(&producer_id).copied()
     }
 
-    /// Where the first transaction begins that has no marker below `high_watermark`, if there is one.
+    /// As [`Transactions::first_unstable`], but not below the log's start.
     pub fn first_unstable(&self, high_watermark: i64) -> Option<i64> {
         let facts = &self.state.borrow().facts;
-        let ended = facts.transactions.floor_of_markers_from(high_watermark);
-        ended.or(facts.transactions.first_offsets.first().copied()).map(|first| first.max(facts.start))
+        facts.transactions.first_unstable(high_watermark).map(|first| first.max(facts.start))
     }
 
     /// Lets it be less exact about the markers below `high_watermark`.
