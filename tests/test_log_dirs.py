@@ -1,7 +1,7 @@
 """Moving replicas between a broker's data directories."""
 
 from harness import ErrorCode, Topic, encode_batch, wait_until
-from harness.raw_client import TIMEOUT
+from test_transactions import SMALL, STATE_TOPIC, RawProducer, committed_values
 
 
 def move(broker, topic, directory, partition=0):
@@ -71,17 +71,17 @@ def test_a_crash_during_a_move_leaves_one_whole_log(make_broker):
         assert client.read_values(topic) == values
 
 
-def test_a_transaction_coordinator_moves_with_its_log(make_broker):
-    broker = make_broker({"transaction.state.log.num.partitions": 1})
-    directories, topic = with_two_directories(broker), Topic("__transaction_state")
+def test_a_transaction_goes_on_when_its_logs_have_moved(make_broker):
+    broker = make_broker(SMALL)
+    directories = with_two_directories(broker)
     with broker.start().connect() as client:
-
-        def is_served():
-            client.ask("find_coordinator", 3, key="id", key_type=1)
-            return not client.ask("init_producer_id", 5, transactional_id="id", transaction_timeout=TIMEOUT).error_code
-
-        wait_until(is_served, "the coordinator")
-        for target in directories:
-            assert move(broker, topic, target) == ErrorCode.none
-            wait_until(lambda t=target: homes(broker, topic) == [(str(t), False)], "the move")
-            wait_until(is_served, "the coordinator, after the move")
+        topic, producer = client.create_topic(), RawProducer(client)
+        assert (producer.write(topic, b"aborted"), producer.end(False)) == (ErrorCode.none,) * 2
+        assert producer.write(topic, b"committed") == ErrorCode.none
+        for moved in (topic, Topic(STATE_TOPIC)):
+            (target,) = (str(it) for it in directories if str(it) not in dict(homes(broker, moved)))
+            assert move(broker, moved, target) == ErrorCode.none
+            wait_until(lambda m=moved, t=target: homes(broker, m) == [(t, False)], f"{moved.name} to move")
+        assert producer.end(True) == ErrorCode.none
+        producer.await_state("CompleteCommit")
+    assert committed_values(broker, topic) == [b"committed"]

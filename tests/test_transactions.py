@@ -137,6 +137,27 @@ def test_each_end_bumps_the_epoch_and_fences_late_writes(broker, raw):
     assert committed_values(broker, topic) == [b"0", b"2"] * 2
 
 
+@pytest.mark.parametrize("offsets", [False, True], ids=["records", "offsets"])
+def test_a_transaction_may_begin_before_the_last_ones_marker_has_arrived(broker, raw, offsets):
+    topic, producer, group = raw.create_topic(), RawProducer(raw), unique_name("group")
+
+    def write():
+        # Until the coordinator has the EndTxn, it does not know the new epoch.
+        for _ in range(10_000):
+            error = producer.send_offset(group, topic, 1) if offsets else producer.write(topic, b"value")
+            if error != ErrorCode.invalid_producer_epoch:
+                break
+        return error
+
+    assert write() == ErrorCode.none
+    with broker.connect() as ender:
+        for _ in range(20):
+            ender.send("end_txn", 5, committed=True, **producer.identity())
+            producer.epoch, producer.sequences = producer.epoch + 1, {}
+            assert write() == ErrorCode.none
+            assert ender.receive().producer_epoch == producer.epoch
+
+
 def test_an_older_client_writes_only_where_it_has_added(raw):
     topic, group, producer = raw.create_topic(partitions=2), unique_name("group"), RawProducer(raw, modern=False)
     assert producer.add(topic, 0, 7) == [ErrorCode.operation_not_attempted, ErrorCode.unknown_topic_or_partition]

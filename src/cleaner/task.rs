@@ -82,6 +82,10 @@ struct Source {
 
 impl Source {
     fn of(log: &Log, below: i64) -> Result<Self, StorageError> {
+        // The log may have been cut since the task was planned. An open write must not pass for a committed one.
+        if log.first_unstable(log.end()).is_some_and(|first| first < below) {
+            return Err(StorageError::Closed);
+        }
         let segments = log.segments().into_iter().take_while(|view| view.info.end <= below);
         let inputs: Option<Vec<_>> = segments.map(|view| Some(Input { info: view.info, path: view.file? })).collect();
         let reaches_end = |inputs: &Vec<Input>| inputs.last().is_some_and(|last| last.info.end == below);

@@ -71,7 +71,7 @@ impl Partition {
         if batch.header.size() as u64 > config.segment_bytes {
             return Err(PartitionError::LargerThanSegment { size: batch.header.size(), limit: config.segment_bytes });
         }
-        let urgency = self.urgency(&config, batch.header.record_count);
+        let urgency = self.urgency(&config, &batch.header);
         let appended = |base_offset, timestamp, ticket| Appended {
             base_offset,
             log_append_time: if batch.header.is_log_append_time() { timestamp } else { -1 },
@@ -111,9 +111,11 @@ impl Partition {
         RollPolicy { bytes: config.segment_bytes, age_ms: self.roll_age_ms(config) }
     }
 
-    pub(super) fn urgency(&self, config: &TopicConfig, records: i32) -> Urgency {
-        let unflushed = self.unflushed.get() + u64::from(records.unsigned_abs());
-        let lazy = config.write_caching && config.flush_ms >= LAZY_SYNC_MS && unflushed < config.flush_messages;
+    pub(super) fn urgency(&self, config: &TopicConfig, header: &BatchHeader) -> Urgency {
+        let unflushed = self.unflushed.get() + u64::from(header.record_count.unsigned_abs());
+        // Nobody sends an acknowledged marker again, so losing one would leave its transaction open for ever.
+        let may_wait = config.write_caching && !header.is_control();
+        let lazy = may_wait && config.flush_ms >= LAZY_SYNC_MS && unflushed < config.flush_messages;
         self.unflushed.set(if lazy { unflushed } else { 0 });
         if lazy { Urgency::Lazy } else { Urgency::Now }
     }

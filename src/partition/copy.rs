@@ -129,7 +129,7 @@ impl Partition {
             while let Some(&(epoch, offset)) = epochs.next_if(|&&(_, offset)| offset < header.base_offset) {
                 log.note_epoch(epoch, offset);
             }
-            let urgency = self.urgency(&config, header.record_count);
+            let urgency = self.urgency(&config, header);
             let ticket = log.append(header, batch.body(), self.roll_policy(&config), urgency, now_ms)?;
             if config.write_caching {
                 log.store().expect_written(ticket);

@@ -36,6 +36,12 @@ impl Partition {
         (!is_open).then(|| Guard { leader_epoch: self.leader_epoch(), log_end: self.log.end() })
     }
 
+    /// If so, ask again with a new guard. The marker may be that of the previous transaction, which the coordinator
+    /// has waited for before it answered.
+    pub fn has_marker_since(&self, guard: Guard, producer_id: i64) -> bool {
+        self.log.last_marker(producer_id).is_some_and(|at| at >= guard.log_end)
+    }
+
     pub fn open_transaction_epoch(&self, producer_id: i64) -> Option<i16> {
         self.log.open_transaction(producer_id).map(|open| open.epoch)
     }
@@ -48,7 +54,7 @@ impl Partition {
         match guard {
             // Another leader may have taken a marker meanwhile, which a cut has hidden.
             Some(guard) if guard.leader_epoch != self.leader_epoch() => Err(PartitionError::NotLeader),
-            Some(guard) if self.log.last_marker(header.producer_id).is_none_or(|at| at < guard.log_end) => Ok(()),
+            Some(guard) if !self.has_marker_since(guard, header.producer_id) => Ok(()),
             _ => Err(PartitionError::TransactionEnded),
         }
     }

@@ -14,7 +14,7 @@ use super::{Acks, Guard, PartitionError, PartitionProduce, Partitions};
 use crate::runtime::spawn;
 
 /// Asks the coordinator whether these partitions are in the request's transaction.
-pub type Verifier = Box<dyn FnOnce(Vec<(Arc<str>, i32)>) -> LocalBoxFuture<'static, Result<(), ResponseError>>>;
+pub type Verifier = Box<dyn Fn(Vec<(Arc<str>, i32)>) -> LocalBoxFuture<'static, Result<(), ResponseError>>>;
 
 /// Tells a connection from the others that are open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -66,6 +66,15 @@ impl Partitions {
     }
 
     async fn verify(&self, batches: &[PartitionProduce], verifier: Verifier) -> Vec<Clearance> {
+        let clearances = self.ask_once(batches, &verifier).await;
+        let is_stale = |(PartitionProduce { id, batch, .. }, clearance): (&PartitionProduce, &Clearance)| {
+            let Ok(Some(guard)) = *clearance else { return false };
+            self.get(*id).is_ok_and(|partition| partition.has_marker_since(guard, batch.header.producer_id))
+        };
+        if batches.iter().zip(&clearances).any(is_stale) { self.ask_once(batches, &verifier).await } else { clearances }
+    }
+
+    async fn ask_once(&self, batches: &[PartitionProduce], verifier: &Verifier) -> Vec<Clearance> {
         let mut clearances: Vec<_> = batches.iter().map(|batch| self.clearance(batch)).collect();
         let unverified = |(batch, clearance): (&PartitionProduce, _)| {
             Some((self.get(batch.id).ok().filter(|_| matches!(clearance, &Ok(Some(_))))?, batch.id.partition))

@@ -98,6 +98,8 @@ fn transactions_topic(config: &BrokerConfig) -> NewTopic {
         ("min.insync.replicas", &config.topic_min_isr.to_string()),
         ("segment.bytes", &config.topic_segment_bytes.to_string()),
         ("unclean.leader.election.enable", "false"),
+        // A transaction that its coordinator has forgotten would stay open for ever.
+        ("write.caching", "false"),
     ];
     NewTopic {
         name: TRANSACTIONS_TOPIC.into(),

@@ -44,10 +44,14 @@ async fn commit(
     }
     host.room().await?;
     let partition = host.partition();
-    let guard = partition.verification_guard(producer_id, epoch);
-    if guard.is_some() {
+    let join = || async move {
+        let Some(guard) = partition.verification_guard(producer_id, epoch) else { return Ok(None) };
         let own = vec![(partition.log().topic.clone(), home)];
-        shard.join_transaction(&request.transactional_id, producer_id, epoch, own, add).await?;
+        shard.join_transaction(&request.transactional_id, producer_id, epoch, own, add).await.map(|()| Some(guard))
+    };
+    let mut guard = join().await?;
+    if guard.is_some_and(|guard| partition.has_marker_since(guard, producer_id)) {
+        guard = join().await?;
     }
     let committed = host.ask_appending(|groups, basis| {
         groups.commit_in_transaction(request, |records| {

@@ -37,6 +37,7 @@ impl Transaction {
         let (Self { id, version, producer }, shard) = (self, shard.clone());
         let (producer_id, epoch) = producer?;
         Some(Box::new(move |partitions| {
+            let (id, shard) = (id.clone(), shard.clone());
             Box::pin(async move {
                 let add = version >= FIRST_VERSION_THAT_ADDS;
                 let joined = shard.join_transaction(&id, producer_id, epoch, partitions, add).await;
