@@ -40,8 +40,8 @@ impl Partitions {
         verifier: Option<Verifier>,
     ) -> Pending {
         let mut queues = self.verifying.borrow_mut();
-        let needs_word = || batches.iter().any(|batch| self.clearance(batch) != Ok(None));
-        if !queues.contains_key(&sender) && !(verifier.is_some() && needs_word()) {
+        let needs_word = verifier.is_some() && batches.iter().any(|batch| self.clearance(batch) != Ok(None));
+        if !needs_word && !queues.contains_key(&sender) {
             return self.admit(batches, Vec::new(), acks);
         }
         let (admitted, later) = oneshot::channel();

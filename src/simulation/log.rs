@@ -178,11 +178,11 @@ impl LogView for Log {
     }
 
     fn synced(&self) -> i64 {
-        if self.sabotage == Some(Sabotage::NoSync) { self.written() } else { self.stored[0].end }
+        if self.sabotage == Some(Sabotage::SkipSync) { self.written() } else { self.stored[0].end }
     }
 
     fn last_epoch(&self) -> Option<i32> {
-        self.now.epochs.latest().filter(|_| self.start() < self.end() && self.sabotage != Some(Sabotage::NoEpochs))
+        self.now.epochs.latest().filter(|_| self.start() < self.end() && self.sabotage != Some(Sabotage::HideEpochs))
     }
 
     fn end_of_epoch(&self, epoch: i32) -> (i32, i64) {
@@ -194,7 +194,7 @@ impl LogView for Log {
     }
 
     fn horizon(&self) -> i64 {
-        if self.sabotage == Some(Sabotage::NoHorizon) { 0 } else { self.now.horizon }
+        if self.sabotage == Some(Sabotage::ForgetHorizon) { 0 } else { self.now.horizon }
     }
 
     fn clean_below(&self) -> i64 {

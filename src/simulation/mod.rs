@@ -64,7 +64,7 @@ fn a_seed_decides_its_run() {
 }
 
 fn is_caught(sabotage: Sabotage, symptoms: &[&str]) -> bool {
-    let needs_transfers = matches!(sabotage, Sabotage::NoCommitWait | Sabotage::NoResumption);
+    let needs_transfers = matches!(sabotage, Sabotage::SkipCommitWait | Sabotage::SkipResumption);
     let plans = (0..2000).map(|seed| Plan::new(seed, Some(sabotage)));
     let plans = plans.filter(|plan| plan.has_transfers == needs_transfers);
     let failures = plans.filter_map(|plan| World::new(plan).run().err());
@@ -73,25 +73,25 @@ fn is_caught(sabotage: Sabotage, symptoms: &[&str]) -> bool {
 
 #[test]
 fn removing_truncation_by_epoch_is_caught() {
-    assert!(is_caught(Sabotage::NoEpochs, &["was committed as"]));
+    assert!(is_caught(Sabotage::HideEpochs, &["was committed as"]));
 }
 
 #[test]
 fn answering_before_the_sync_is_caught() {
-    assert!(is_caught(Sabotage::NoSync, &["was committed as", "has lost"]));
+    assert!(is_caught(Sabotage::SkipSync, &["was committed as", "has lost"]));
 }
 
 #[test]
 fn copying_on_past_a_removed_tombstone_is_caught() {
-    assert!(is_caught(Sabotage::NoHorizon, &["the table"]));
+    assert!(is_caught(Sabotage::ForgetHorizon, &["the table"]));
 }
 
 #[test]
 fn acting_on_an_uncommitted_decision_is_caught() {
-    assert!(is_caught(Sabotage::NoCommitWait, &["a lost commit", "a torn transaction", "an aborted read"]));
+    assert!(is_caught(Sabotage::SkipCommitWait, &["a lost commit", "a torn transaction", "an aborted read"]));
 }
 
 #[test]
 fn a_new_coordinator_that_drops_decisions_is_caught() {
-    assert!(is_caught(Sabotage::NoResumption, &["never ends every transaction"]));
+    assert!(is_caught(Sabotage::SkipResumption, &["never ends every transaction"]));
 }

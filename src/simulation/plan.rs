@@ -15,15 +15,15 @@ pub const LAG_TIME_MAX: Duration = Duration::from_millis(1500);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sabotage {
     /// Followers do not tell the epoch of their last record.
-    NoEpochs,
+    HideEpochs,
     /// A written record counts as synced.
-    NoSync,
+    SkipSync,
     /// Logs do not remember that they have dropped tombstones.
-    NoHorizon,
+    ForgetHorizon,
     /// A transaction coordinator answers and sends markers before its records are committed.
-    NoCommitWait,
+    SkipCommitWait,
     /// A new transaction coordinator does not finish what the last one had decided.
-    NoResumption,
+    SkipResumption,
 }
 
 pub struct Plan {

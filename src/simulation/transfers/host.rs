@@ -80,7 +80,7 @@ impl Partition<'_> {
         let config = self.around.plan.configs[self.broker as usize].transactions.clone();
         let config = TransactionConfig { timeout_check_interval: TIMEOUT_CHECK_INTERVAL, ..config };
         let (coordinator, mut output) = loader.finish(config, MAX_BATCH_BYTES, self.position().0, clocks(self.now));
-        if self.around.plan.sabotage == Some(Sabotage::NoResumption) {
+        if self.around.plan.sabotage == Some(Sabotage::SkipResumption) {
             output.effects.clear();
         }
         self.host().coordinator = Some(coordinator);
@@ -108,7 +108,7 @@ impl Partition<'_> {
             let (id, _) = records::decode(&record.key, None).ok().flatten().expect("a coordinator wrote it");
             let batch = self.append(Content::Plain, id.parse().ok());
             self.around.bank.records.insert(batch, record);
-            if self.around.plan.sabotage != Some(Sabotage::NoCommitWait) {
+            if self.around.plan.sabotage != Some(Sabotage::SkipCommitWait) {
                 self.host().basis.1 = self.log.end();
             }
         }
