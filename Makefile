@@ -21,8 +21,9 @@ cluster: build
 test: build $(TOOLS)
 	$(MAKE) --no-print-directory --jobs=2 --output-sync=target unit-tests black-box-tests
 
+# Unoptimised: that compiles several times faster, and checks for overflow.
 unit-tests:
-	cargo test --release --workspace
+	cargo test --workspace
 
 black-box-tests:
 	$(VENV)/bin/pytest --numprocesses 4 --dist worksteal

@@ -1,5 +1,6 @@
 import contextlib
 import itertools
+import signal
 
 import pytest
 from harness import BINARY, Broker, Cluster
@@ -8,6 +9,8 @@ from harness import BINARY, Broker, Cluster
 def pytest_sessionstart():
     if not BINARY.is_file():
         raise pytest.UsageError(f"{BINARY} does not exist: run `cargo build --release`, or set CORELANE")
+    # A shell's background job ignores SIGINT, and the processes that the tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
