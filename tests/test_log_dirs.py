@@ -1,6 +1,10 @@
-"""Moving replicas between a broker's data directories."""
+"""Brokers with several data directories: moving replicas between them, and replacing one."""
 
-from harness import ErrorCode, Topic, encode_batch, wait_until
+import re
+import shutil
+
+from harness import ErrorCode, Topic, encode_batch, values_of, wait_until
+from test_replication import append, leave_only, read
 from test_transactions import SMALL, STATE_TOPIC, RawProducer, committed_values
 
 
@@ -85,3 +89,30 @@ def test_a_transaction_goes_on_when_its_logs_have_moved(make_broker):
         assert producer.end(True) == ErrorCode.none
         producer.await_state("CompleteCommit")
     assert committed_values(broker, topic) == [b"committed"]
+
+
+def test_a_disk_that_comes_back_after_its_replacement_is_not_trusted(make_cluster):
+    cluster = make_cluster(size=2, controllers=1)
+    replaced, kept = with_two_directories(cluster[1])
+    topic = cluster.start().create_topic({"min.insync.replicas": 2}, assignment=[[1, 2]])
+
+    def give_up_the_other_directory():
+        identity = kept / "corelane.properties"
+        identity.write_text(re.sub("directories=.*", "", identity.read_text()))
+
+    append(cluster, topic, [b"on the old disk"])
+    assert homes(cluster[1], topic) == [(str(replaced), False)]
+    cluster[1].stop()
+    old_disk = replaced.rename(cluster[1].home / "unmounted")
+    give_up_the_other_directory()
+    cluster.start().await_isr(topic)
+    append(cluster, topic, [b"on the new disk"])
+    cluster[1].stop()
+    cluster[2].stop()
+    shutil.rmtree(replaced)
+    old_disk.rename(replaced)
+    give_up_the_other_directory()
+    assert cluster.start(1).partition(topic).leader_id == -1
+    cluster.start()
+    leave_only(cluster, topic, 1)
+    assert values_of(read(cluster, topic)) == [b"on the old disk", b"on the new disk"]

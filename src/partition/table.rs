@@ -77,9 +77,10 @@ impl Partitions {
     }
 
     /// The logs that were recovered, and those among them that lack files or bytes. Only where `check` says so are
-    /// the files looked at.
-    pub async fn inventory(&self, check: impl Fn(LogId) -> bool) -> (Vec<LogId>, Vec<LogId>) {
-        let logs: Vec<_> = self.unclaimed.borrow().values().cloned().collect();
+    /// the files looked at. Those in the `outdated` places of `log.dirs` are left out.
+    pub async fn inventory(&self, outdated: &[usize], check: impl Fn(LogId) -> bool) -> (Vec<LogId>, Vec<LogId>) {
+        let is_current = |log: &&Rc<Log>| !outdated.iter().any(|&place| Rc::ptr_eq(&self.stores[place], &log.store()));
+        let logs: Vec<_> = self.unclaimed.borrow().values().filter(is_current).cloned().collect();
         let checked = stream::iter(logs.iter().filter(|log| check(log.id)));
         checked.for_each_concurrent(CONCURRENT_CHECKS, |log| log.check_files()).await;
         let damaged = logs.iter().filter(|log| log.damaged_from().is_some());

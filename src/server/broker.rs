@@ -48,7 +48,7 @@ impl Broker {
         server.admin.enter(Phase::Starting);
         remove_scratch(&node.config.log_dirs);
         let recovered = Recovered::open(&node, &resources, &mut server.directories, || server.control.image())?;
-        let inventory = recovered.inventory(&server.control.image());
+        let inventory = recovered.inventory(&server.control.image(), &server.directories);
         server.control.register(registration(&node, &server.directories, inventory));
         if !server.events.wait(&server.admin, |stage| stage >= Stage::Registered)? {
             server.abandon_start();

@@ -96,12 +96,18 @@ impl<'a> Recovered<'a> {
         self.on_every_shard(open).await.into_iter().collect()
     }
 
-    pub fn inventory(&self, image: &Arc<Image>) -> Inventory {
-        let image = image.clone();
+    /// A directory that its last life did without may have missed writes, even if the others were kept.
+    pub fn inventory(&self, image: &Arc<Image>, directories: &DataDirectories) -> Inventory {
+        let (image, config) = (image.clone(), &self.node.config);
+        let is_outdated = |&place: &usize| {
+            let ids = directories.ids(&config.log_dirs[place..=place]);
+            image.broker(config.node_id).is_some_and(|former| !ids.is_subset(&former.directories))
+        };
+        let outdated: Vec<_> = (0..config.log_dirs.len()).filter(is_outdated).collect();
         let take = async move |_| {
             // A lone replica could not be repaired, so its files are not worth a slower start.
             let has_copies = |id| image.partition(id).is_some_and(|(_, partition)| partition.replicas.len() > 1);
-            partitions().inventory(has_copies).await
+            partitions().inventory(&outdated, has_copies).await
         };
         let (present, damaged): (Vec<_>, Vec<_>) = block_on(self.on_every_shard(take)).into_iter().unzip();
         (present.into_iter().flatten().collect(), damaged.into_iter().flatten().collect())

@@ -16,7 +16,7 @@ pub struct Registration {
     pub broker: Broker,
     /// Whether its last life ended with everything synced.
     pub stopped_cleanly: bool,
-    /// The logs that it has found.
+    /// The logs that it has found, in the directories that its last life had too.
     pub present: BTreeSet<LogId>,
     /// Those of them that lack files or bytes.
     pub damaged: BTreeSet<LogId>,
