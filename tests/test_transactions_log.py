@@ -9,7 +9,7 @@ from harness.clients import consume
 from harness.raw_client import TIMEOUT, fetch_fields, fetched, produce_fields
 from test_compaction import ON_DEMAND, compact
 from test_lookup import value
-from test_replication import EAGER, QUICK, append, placed, read
+from test_replication import EAGER, QUICK, append, get, placed, read
 from test_transactions import CONTROL, SMALL, TRANSACTIONAL, RawProducer, committed_values
 
 COMMITTED = {"isolation_level": 1}
@@ -164,6 +164,22 @@ def test_a_new_leader_knows_what_is_open_and_what_was_aborted(make_cluster):
         producer.commit_transaction(60)
         await_stable(raw, topic)
     assert committed_values(cluster, topic) == [b"committed", b"open", b"later"]
+
+
+def test_a_lookup_does_not_deny_a_commit_that_a_restarted_leader_is_unsure_of(make_cluster):
+    settings = SMALL | {"replica.high.watermark.checkpoint.interval.ms": 3_600_000}
+    cluster = make_cluster(settings, size=2, controllers=1).start()
+    topic = cluster.create_topic({"cleanup.policy": "compact", "min.insync.replicas": 2}, assignment=[[1, 2]])
+    producer, path = transactional(cluster), f"/v1/topics/{topic.name}/keys/key"
+    begin(producer, topic, b"committed")
+    producer.commit_transaction(60)
+    wait_until(lambda: get(cluster[1], path) == (200, b"committed"), "the commit to show")
+    cluster[2].stop()
+    cluster[1].restart(crash=True)
+    status, refusal = get(cluster[1], path)
+    assert (status, b"which transactions have ended" in refusal) == (503, True)
+    cluster.start()
+    wait_until(lambda: get(cluster[1], path) == (200, b"committed"), "the commit to show again")
 
 
 def test_a_follower_that_missed_a_removed_marker_is_left_with_no_open_transaction(make_cluster):

@@ -121,6 +121,9 @@ impl Shard {
         let unavailable = |why: &str| LookupError::Unavailable { partition: id.partition, why: why.into() };
         let partition = self.partitions.get(id).ok().filter(|partition| partition.is_leader());
         let partition = partition.ok_or_else(|| unavailable("is changing its leader"))?;
+        if !partition.knows_last_stable_offset() {
+            return Err(unavailable("has a new leader that does not know yet which transactions have ended"));
+        }
         let (weak, epoch) = (Rc::downgrade(&partition), partition.leader_epoch());
         let failed = |cause| LookupError::Partition { partition: id.partition, cause };
         // A record with `acks=1` is acknowledged once it is written, so the search goes beyond the high watermark.

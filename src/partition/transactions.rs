@@ -65,6 +65,12 @@ impl Partition {
         self.log.first_unstable(high_watermark).map_or(high_watermark, |first| first.min(high_watermark))
     }
 
+    /// False while a new leader holds back transactions that its predecessor may have shown as ended.
+    pub fn knows_last_stable_offset(&self) -> bool {
+        self.replica().knows_high_watermark()
+            || self.log.first_unstable(self.high_watermark()) == self.log.first_unstable(self.log.end())
+    }
+
     /// A consumer sees the records below this.
     pub(super) fn visible_end(&self, isolation: Isolation) -> i64 {
         match isolation {
