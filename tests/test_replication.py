@@ -8,9 +8,10 @@ import signal
 from datetime import timedelta
 
 import pytest
-from harness import EARLIEST, Cluster, ErrorCode, Record, decode_batches, encode_batch, values_of, wait_until
+from harness import EARLIEST, Cluster, ErrorCode, Record, Topic, decode_batches, encode_batch, values_of, wait_until
 from harness.clients import consume
 from harness.raw_client import TIMEOUT, fetch_fields, produce_fields
+from test_transactions import GROUP, settled, stable_offset
 
 QUICK = {"replica.lag.time.max.ms": 1500, "log.cleaner.backoff.ms": 50, "auto.leader.rebalance.enable": "false"}
 EAGER = {
@@ -140,6 +141,17 @@ def test_a_producers_second_batch_does_not_overtake_its_refused_first(cluster):
         assert [client.produce(topic, batch, acks=1).base_offset for batch in (first, second)] == [0, 1]
 
 
+def test_a_producers_second_batch_does_not_overtake_a_first_that_went_to_the_last_leader(cluster):
+    topic = placed(cluster)
+    with cluster[2].connect() as client:
+        producer = {"producer_id": client.init_producer_id(), "producer_epoch": 0}
+        first, second = (encode_batch([b"x"], base_sequence=sequence, **producer) for sequence in (0, 1))
+        cluster[1].kill()
+        wait_until(lambda: not client.list_offset(topic).error_code, "broker 2 to lead")
+        assert client.produce(topic, second).error_code == ErrorCode.not_leader_or_follower
+        assert [client.produce(topic, batch).base_offset for batch in (first, second)] == [0, 1]
+
+
 def test_a_follower_names_the_leader(cluster):
     topic = placed(cluster)
     with cluster[2].connect() as client:
@@ -250,6 +262,29 @@ def test_the_last_replica_in_sync_does_not_lead_with_an_empty_disk(cluster, keep
     assert cluster.partition(topic).leader_id == -1
     with cluster.connect() as client:
         client.delete_topic(topic)
+
+
+def test_a_groups_offsets_follow_its_partition_away_and_back_to_the_preferred_leader(make_cluster):
+    settings = {"offsets.topic.num.partitions": 1, "leader.imbalance.check.interval.seconds": 1}
+    cluster = make_cluster(settings, size=2, controllers=1).start()
+    topic, offsets = cluster.create_topic(replicas=2), Topic("__consumer_offsets")
+    with cluster.connect() as client:
+        settled(lambda: client.ask("find_coordinator", 3, key="group", key_type=GROUP))
+    cluster.await_isr(offsets)
+    preferred = cluster.leader(offsets)
+
+    def replace(offset, broker):
+        topics = [{"name": topic.name, "partitions": [{"partition_index": 0, "committed_offset": offset}]}]
+        with broker.connect() as client:
+            before = stable_offset(client, "group", topic)
+            settled(lambda: client.ask("offset_commit", 8, group_id="group", topics=topics).topics[0].partitions[0])
+        return before
+
+    assert replace(1, preferred) == -1
+    preferred.stop()
+    assert replace(2, cluster.leader(offsets)) == 1
+    cluster.start()
+    assert replace(3, preferred) == 2
 
 
 def test_tombstones_wait_for_a_replica_that_is_away_and_then_go(cluster):

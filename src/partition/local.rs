@@ -108,6 +108,10 @@ impl Partition {
         let role = || (self.leader_epoch(), self.is_leader(), self.replica().is_readable_follower());
         let before = role();
         self.count_changes(&assignment.terms.info);
+        // A producer's first batch may still be on its way to the last leader.
+        if assignment.has_peers && assignment.terms.info.leader != self.replica().info().leader {
+            self.refused_at.set(Some(Instant::now()));
+        }
         self.replica.borrow_mut().assign(assignment.terms.clone(), &*self.log);
         self.assignment.replace(assignment);
         if role() != before {
