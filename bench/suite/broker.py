@@ -12,7 +12,8 @@ from typing import NamedTuple, Self
 
 import wire
 
-START_TIMEOUT_SECONDS = 120
+START_TIMEOUT_SECONDS = 300
+GIVE_UP_SECONDS = 120
 
 
 class Failure(Exception):
@@ -28,6 +29,21 @@ def on_cpu(cpu: int) -> Iterator[None]:
         yield
     finally:
         os.sched_setaffinity(0, before)
+
+
+def seconds_until(holds: Callable[[], bool], what: str, least_pause: float) -> float:
+    began = time.monotonic()
+    while not holds():
+        if (waited := time.monotonic() - began) > GIVE_UP_SECONDS:
+            raise Failure(f"waited {GIVE_UP_SECONDS} s in vain for {what}")
+        # Asking takes the brokers' CPU, so ask no more often than an accuracy of 1% needs.
+        time.sleep(max(least_pause, waited / 100))
+    return time.monotonic() - began
+
+
+def cpu_seconds(pid: int) -> float:
+    # Linux's id for another process's CPU clock, which counts nanoseconds where /proc counts ticks.
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def free_ports(count: int) -> list[int]:
@@ -61,6 +77,7 @@ class Broker:
         self.port, controller_port = ports[self.node_id]
         self.address = f"127.0.0.1:{self.port}"
         self.config = home / "server.properties"
+        self.client_config: Path | None = None
         self.log = home / "broker.log"
         self.command = [*command, str(self.config)]
         self.process: subprocess.Popen[bytes] | None = None
@@ -82,6 +99,11 @@ class Broker:
 
     def write_settings(self) -> None:
         self.config.write_text("".join(f"{key}={value}\n" for key, value in self.settings.items()))
+
+    def configure(self, settings: dict[str, int]) -> None:
+        """For its next start."""
+        self.settings |= {key: str(value) for key, value in settings.items()}
+        self.write_settings()
 
     def use_listener(self, protocol: str, port: int) -> None:
         """Adds a listener, to which `address` then leads."""
@@ -121,6 +143,11 @@ class Broker:
             time.sleep(max(0.001, waited / 100))
         raise Failure(f"the broker did not serve within {START_TIMEOUT_SECONDS} s")
 
+    def connect(self) -> socket.socket:
+        connection = socket.create_connection(("127.0.0.1", self.port), timeout=GIVE_UP_SECONDS)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return connection
+
     def stop(self) -> None:
         assert self.process is not None
         self.process.terminate()
@@ -135,12 +162,15 @@ class Broker:
             self.process.wait()
 
     def cpu_seconds(self) -> float:
-        # Linux's id for another process's CPU clock, which counts nanoseconds where /proc counts ticks.
-        return time.clock_gettime(~self.pid << 3 | 2)
+        return cpu_seconds(self.pid)
 
     def resident_mib(self) -> float:
         pages = int(Path(f"/proc/{self.pid}/statm").read_text().split()[1])
         return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+    def peak_mib(self) -> float:
+        """The most resident memory since it started."""
+        return int(Path(f"/proc/{self.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
     def __enter__(self) -> Self:
         return self

@@ -7,11 +7,11 @@ import urllib.request
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from statistics import median
 
 from broker import Broker, Failure
+from figures import cpu, mid, plot
 from lab import Lab, Report
-from results import Row, Target
+from results import CORELANE, Cpu, Median, Row, Target
 
 TOPIC = "table"
 # No dirty ratio is above 1, so the cleaner works only when it is asked to.
@@ -67,40 +67,38 @@ def compact_seconds(broker: Broker) -> float:
     return time.monotonic() - began
 
 
-def peak_mib(broker: Broker) -> float:
-    return int(Path(f"/proc/{broker.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
-
-
 def compact_once(lab: Lab, keys: int, *, copy: bool) -> Report:
     with lab.corelane_broker() as broker:
         fill(lab, broker, keys)
         report: Report = {"keys": keys, "mib": sum(file.stat().st_size for file in segments(broker)) / 2**20}
         if copy:
             report["copy_seconds"] = copy_seconds(lab, broker)
-        resident, cpu = broker.resident_mib(), broker.cpu_seconds()
+        resident, before = broker.resident_mib(), broker.cpu_seconds()
         report["seconds"] = compact_seconds(broker)
-        report |= {"cpu_seconds": broker.cpu_seconds() - cpu, "memory_mib": peak_mib(broker) - resident}
+        report |= {"cpu_seconds": broker.cpu_seconds() - before, "memory_mib": broker.peak_mib() - resident}
         report["mib_left"] = sum(file.stat().st_size for file in segments(broker)) / 2**20
     lab.runs.append({"tool": "suite", **report})
     return report
 
 
+def speed(runs: list[Report], seconds: str = "seconds") -> Median:
+    return Median(run["mib"] / run[seconds] for run in runs)
+
+
+def spent(runs: list[Report]) -> Cpu:
+    return Cpu(f"{mid(runs, 'cpu_seconds'):.2f} s")
+
+
 def compaction(lab: Lab) -> Iterator[Row]:
     """2 GiB of 1 KiB records with a tenth as many keys, beside cp; then with ten times the keys."""
-
-    def mid(runs: list[Report], field: str) -> float:
-        return median(float(run[field]) for run in runs)
-
     few_keys, many_keys = records(lab) // 10, records(lab)
     few = lab.repeat(lambda: compact_once(lab, few_keys, copy=True))
-    mib, seconds = mid(few, "mib"), mid(few, "seconds")
-    title, copy_speed = f"Compacting {mib:,.0f} MiB with {few_keys:,} keys", mib / mid(few, "copy_seconds")
-    spent = f"{mid(few, 'cpu_seconds'):.2f} s"
-    yield Row(title, mib / seconds, "MiB/s", "cp and sync", copy_speed, Target("at least", 0.5), spent)
+    title, copying = f"Compacting {mid(few, 'mib'):,.0f} MiB with {few_keys:,} keys", speed(few, "copy_seconds")
+    yield Row(title, speed(few), "MiB/s", "cp and sync", copying, Target("at least", 0.5), spent(few))
 
     many = lab.repeat(lambda: compact_once(lab, many_keys, copy=False))
-    title, spent = f"Compacting with {many_keys:,} keys to draw from", f"{mid(many, 'cpu_seconds'):.2f} s"
-    yield Row(title, mid(many, "seconds"), "s", "a tenth of the keys", seconds, Target("at most", 10), spent)
+    title, seconds = f"Compacting with {many_keys:,} keys to draw from", mid(few, "seconds")
+    yield Row(title, mid(many, "seconds"), "s", "a tenth of the keys", seconds, Target("at most", 10), spent(many))
     memory, buffer = mid(many, "memory_mib"), "log.cleaner.dedupe.buffer.size"
     yield Row("Memory that it adds", memory, "MiB", buffer, DEDUPE_BUFFER_MIB, Target("at most", 1))
 
@@ -120,10 +118,12 @@ def while_cleaning(lab: Lab) -> Iterator[Row]:
             at_work = lab.bench(broker, load, timing)
             if compacting.done():
                 lab.note("A compaction ended before the load did, so its effect on producers may be larger than shown.")
-            lab.runs[-1]["compaction_seconds"] = compacting.result()
+            at_work["compaction_seconds"] = compacting.result()
         return at_rest, at_work
 
-    runs = lab.repeat(once)
+    resting, working = map(list, zip(*lab.repeat(once), strict=True))
+    title = f"{rate:,} records/s while compacting"
+    plot(lab, f"{title}: acknowledgement", {CORELANE: working, "cleaner at rest": resting})
     for percentile, name, target in [("p50", "median", None), ("p99", "p99", Target("at most", 1.5))]:
-        at_rest, at_work = (median(run[side]["ack_latency_us"][percentile] for run in runs) for side in (0, 1))
-        yield Row(f"{rate:,} records/s while compacting, {name} ack", at_work, "µs", "cleaner at rest", at_rest, target)
+        at_rest, at_work = (mid(runs, "ack_latency_us", percentile) for runs in (resting, working))
+        yield Row(f"{title}, {name} ack", at_work, "µs", "cleaner at rest", at_rest, target, cpu(working))

@@ -1,26 +1,58 @@
-"""One figure from the reports of several runs."""
+"""Figures, rows and curves from the reports of several runs."""
 
-from statistics import median
+from collections.abc import Iterator
 from typing import Any
 
 from broker import Failure
-from lab import Report
-from results import number
+from lab import Lab, Report
+from results import Cpu, Curves, Median, Row, Target
+from table import number
+
+# Above this share of its core, the load generator may be what limits a run at full speed.
+SATURATED_CORES = 0.9
+# The fewest samples with which each percentile differs from the maximum.
+SAMPLES_NEEDED = {"p50": 1, "p90": 10, "p99": 100, "p999": 1000, "p9999": 10_000, "max": 1}
 
 
-def mid(reports: list[Report], *path: str) -> float:
+def mid(reports: list[Report], *path: str) -> Median:
     """The median over runs of one field."""
     values: list[Any] = reports
     for key in path:
         values = [value[key] for value in values]
         if None in values:
             raise Failure(f"a run has no {key}: nothing was acknowledged while it measured")
-    return median(float(value) for value in values)
+    return Median(values)
 
 
-def mid_if_any(reports: list[Report], *path: str) -> float | None:
+def mid_if_any(reports: list[Report], *path: str) -> Median | None:
     return mid(reports, *path) if reports else None
 
 
-def cpu(reports: list[Report], unit: str = "record") -> str:
-    return f"{mid(reports, 'broker', 'cores'):.2f} cores, {number(mid(reports, 'broker', 'cpu_us_each'))} µs/{unit}"
+def cpu(reports: list[Report], unit: str = "record") -> Cpu:
+    cores, each = mid(reports, "broker", "cores"), mid(reports, "broker", "cpu_us_each")
+    return Cpu(f"{cores:.2f} cores, {number(each)} µs/{unit}", float(mid(reports, "generator_cores")))
+
+
+def note_saturation(lab: Lab, load: str, reports: list[Report]) -> None:
+    if (cores := mid(reports, "generator_cores")) > SATURATED_CORES:
+        lab.note(f"{load}: the generator used {cores:.2f} of its core, so Corelane may be faster than shown.")
+
+
+def against(
+    name: str, field: str, unit: str, ours: list[Report], *peers: tuple[str, list[Report], Target | None]
+) -> Iterator[Row]:
+    """For each peer, a row of its own with what it cost, and Corelane's beside it."""
+    for peer, theirs, target in peers:
+        if theirs:
+            yield Row(f"{name}, {peer}", mid(theirs, field), unit, cpu=cpu(theirs))
+        yield Row(name, mid(ours, field), unit, peer, mid_if_any(theirs, field), target, cpu(ours))
+
+
+def plot(lab: Lab, title: str, series: dict[str, list[Report]], field: str = "ack_latency_us") -> None:
+    """Adds latency by percentile to the report, with a line for each series that has runs."""
+
+    def line(reports: list[Report]) -> dict[str, list[float]]:
+        samples = min(mid(reports, field, "samples").runs)
+        return {key: list(mid(reports, field, key).runs) for key, least in SAMPLES_NEEDED.items() if samples >= least}
+
+    lab.outcome.curves.append(Curves(title, {name: line(reports) for name, reports in series.items() if reports}))

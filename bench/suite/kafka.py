@@ -20,6 +20,8 @@ JVM_FLAGS = [
     "-XX:MaxInlineLevel=15",
     "-Djava.awt.headless=true",
 ]
+# By default a deleted topic's files stay for a minute, and their removal would fall into some later run.
+SETTINGS = {"log.segment.delete.delay.ms": "250", "log.initial.task.delay.ms": "1000"}
 ARTIFACTS = [("org.apache.kafka", "kafka_2.13", VERSION), ("org.slf4j", "slf4j-simple", "1.7.36")]
 
 

@@ -12,9 +12,12 @@ from typing import Any, TypeVar
 
 import wire
 from broker import Broker, Failure, Seat, free_ports, on_cpu
-from kafka import Kafka, Unavailable
+from kafka import SETTINGS, Kafka, Unavailable
+from results import Outcome
 
 Report = dict[str, Any]
+Timing = tuple[float, float]
+"""The seconds of warm-up and of measuring."""
 T = TypeVar("T")
 
 
@@ -32,13 +35,17 @@ class Lab:
     broker_cpu: int
     load_cpu: int
     quick: bool
-    notes: list[str] = field(default_factory=list)
-    runs: list[Report] = field(default_factory=list)
+    outcome: Outcome = field(init=False)
+    """Of the scenario that is running."""
+
+    @property
+    def runs(self) -> list[Report]:
+        return self.outcome.runs
 
     def note(self, message: str) -> None:
         """Something that the reader of the table must know."""
-        if message not in self.notes:
-            self.notes.append(message)
+        if message not in self.outcome.notes:
+            self.outcome.notes.append(message)
             say(f"  {message}")
 
     def seconds(self, full: float) -> float:
@@ -47,17 +54,26 @@ class Lab:
     def repeat(self, measure: Callable[[], T]) -> list[T]:
         return [measure() for _ in range(1 if self.quick else 3)]
 
+    def in_turn(self, *turns: Callable[[], Report] | None) -> list[list[Report]]:
+        """The runs of each. They alternate, so that a drift of the machine falls on all. None has no runs."""
+        rounds = self.repeat(lambda: [turn() if turn else None for turn in turns])
+        return [[report for report in reports if report is not None] for reports in zip(*rounds, strict=True)]
+
     @cached_property
-    def kafka(self) -> Kafka | None:
-        if self.kafka_home is None:
-            return None
+    def found_kafka(self) -> Kafka | Unavailable | None:
         try:
-            kafka = Kafka(self.kafka_home)
+            return None if self.kafka_home is None else Kafka(self.kafka_home)
         except Unavailable as reason:
-            self.note(f"Skipped Apache Kafka: {reason}.")
+            return reason
+
+    @property
+    def kafka(self) -> Kafka | None:
+        if isinstance(self.found_kafka, Unavailable):
+            self.note(f"Skipped Apache Kafka: {self.found_kafka}.")
             return None
-        self.note(f"Apache Kafka is version {kafka.version}.")
-        return kafka
+        if self.found_kafka:
+            self.note(f"Apache Kafka is version {self.found_kafka.version}.")
+        return self.found_kafka
 
     def corelane_broker(self, seat: Seat | None = None) -> Broker:
         """A new broker with one shard and no data, not yet started."""
@@ -82,17 +98,14 @@ class Lab:
         cores = "one core" if self.broker_cpu == self.load_cpu else "two cores"
         self.note(
             f"In a cluster, three brokers and the load share {cores} and one disk: two brokers run on CPU "
-            f"{self.broker_cpu}, and the third with the load on CPU {self.load_cpu}. Broker CPU is that of all three."
+            f"{self.broker_cpu}, and the third with the load on CPU {self.load_cpu}. Broker CPU is that of all three. "
+            "Corelane's cluster and Kafka's run one after the other."
         )
         with ExitStack() as stack:
             brokers = []
             for seat in Seat.of_cluster(3):
-                if kafka is None:
-                    brokers.append(stack.enter_context(self.corelane_broker(seat)))
-                else:
-                    broker = stack.enter_context(Broker(*self.place("kafka", seat), kafka.server_command(), {}, seat))
-                    self.output(kafka.format_command(broker.config), broker.cpu, cwd=broker.home)
-                    brokers.append(broker)
+                made = self.corelane_broker(seat) if kafka is None else self.kafka_broker(kafka, seat)
+                brokers.append(stack.enter_context(made))
             for broker in brokers:
                 broker.launch()
             for broker in brokers:
@@ -100,10 +113,10 @@ class Lab:
             yield brokers
 
     @contextmanager
-    def running_kafka(self, kafka: Kafka) -> Iterator[Broker]:
-        with Broker(self.scratch / "kafka", self.broker_cpu, kafka.server_command(), {}) as broker:
-            self.output(kafka.format_command(broker.config), self.broker_cpu, cwd=broker.home)
-            broker.start()
+    def kafka_broker(self, kafka: Kafka, seat: Seat | None = None) -> Iterator[Broker]:
+        """A new broker with no data, not yet started."""
+        with Broker(*self.place("kafka", seat), kafka.server_command(), SETTINGS, seat) as broker:
+            self.output(kafka.format_command(broker.config), broker.cpu, cwd=broker.home)
             yield broker
 
     def output(self, command: list[str], cpu: int, cwd: Path | None = None) -> str:
@@ -122,41 +135,38 @@ class Lab:
         return stdout
 
     def bench(
-        self, target: Broker | list[Broker], options: str, timing: tuple[float, float] | None, *more: str
+        self, target: Broker | list[Broker], options: str, timing: Timing | None, *, watched: bool = True
     ) -> Report:
-        """One run of corelane-bench. `timing` is the seconds of warm-up and of measuring."""
+        """One run of corelane-bench. Only brokers that are not `watched` for CPU and memory may restart meanwhile."""
         brokers = target if isinstance(target, list) else [target]
         arguments = options.split()
         if timing is not None:
             arguments += ["--warmup", f"{self.seconds(timing[0])}s", "--duration", f"{self.seconds(timing[1])}s"]
-        wiring = [
-            "--brokers",
-            ",".join(broker.address for broker in brokers),
-            "--broker-pid",
-            ",".join(str(broker.pid) for broker in brokers),
-            "--timeout",
-            "120s",
-            "--json",
-            "--quiet",
-        ]
-        output = self.output([str(self.bench_binary), *arguments, *wiring, *more], self.load_cpu)
-        report: Report = json.loads(output)["runs"][0]
-        name = "+".join(broker.home.name for broker in brokers)
-        self.runs.append({"tool": "corelane-bench", "broker": name, "arguments": arguments, **report})
+        wiring = ["--brokers", ",".join(broker.address for broker in brokers), "--timeout", "120s", "--json", "--quiet"]
+        if watched:
+            wiring += ["--broker-pid", ",".join(str(broker.pid) for broker in brokers)]
+        if client_config := brokers[0].client_config:
+            wiring += ["--command-config", str(client_config)]
+        output = self.output([str(self.bench_binary), *arguments, *wiring], self.load_cpu)
+        on = "+".join(broker.home.name for broker in brokers)
+        report: Report = {"tool": "corelane-bench", "on": on, "tls": bool(client_config), "arguments": arguments}
+        report |= json.loads(output)["runs"][0]
+        self.runs.append(report)
         return report
 
-    def on_corelane(self, options: str, timing: tuple[float, float]) -> list[Report]:
-        """Repeats a run, each time on a new broker."""
+    def warm_up(self, target: Broker | list[Broker], options: str, seconds: float) -> None:
+        self.bench(target, options, (0, seconds))["warm_up"] = True
+
+    def turn(
+        self, options: str, timing: Timing | None, prepare: Callable[[Broker], None] | None = None
+    ) -> Callable[[], Report]:
+        """Makes a run on a new Corelane each time it is called. `prepare` may change its settings."""
 
         def once() -> Report:
             with self.corelane_broker() as broker:
+                if prepare:
+                    prepare(broker)
                 broker.start()
                 return self.bench(broker, options, timing)
 
-        return self.repeat(once)
-
-    def on_warm(self, broker: Broker, options: str, timing: tuple[float, float], warm_for: float) -> list[Report]:
-        """Repeats a run on one broker, after `warm_for` seconds of the same load for the JVM to compile it."""
-        self.bench(broker, options, (0, warm_for))
-        self.runs[-1]["warm_up"] = True
-        return self.repeat(lambda: self.bench(broker, options, timing))
+        return once

@@ -6,11 +6,10 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from statistics import median
 
 from broker import Broker, Failure
 from lab import Lab, Report
-from results import Row, Target
+from results import Median, Row, Target
 
 TOPIC = "table"
 LINES_AT_A_TIME = 100_000
@@ -95,11 +94,11 @@ def key_lookup(lab: Lab) -> Iterator[Row]:
         resident = broker.resident_mib()
 
     among = f"among {keys:,} keys"
-    yield Row(f"Lookup {among}, median", median(run["p50"] for run in present), "µs")
+    yield Row(f"Lookup {among}, median", Median(run["p50"] for run in present), "µs")
     yield Row(
-        f"Lookup {among}, p99", median(run["p99"] for run in present), "µs", target=Target("under", 1000, "figure")
+        f"Lookup {among}, p99", Median(run["p99"] for run in present), "µs", target=Target("under", 1000, "figure")
     )
-    yield Row(f"Lookup of an absent key {among}, p99", median(run["p99"] for run in absent), "µs")
-    yield Row(f"First lookup {among} (one run)", first / 1000, "ms")
-    yield Row("First lookup after a restart (one run)", after_restart / 1000, "ms")
-    yield Row("Memory after it", resident, "MiB")
+    yield Row(f"Lookup of an absent key {among}, p99", Median(run["p99"] for run in absent), "µs")
+    yield Row(f"First lookup {among}", Median([first / 1000]), "ms")
+    yield Row("First lookup after a restart", Median([after_restart / 1000]), "ms")
+    yield Row("Memory after it", Median([resident]), "MiB")

@@ -8,13 +8,12 @@ import platform
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from statistics import median
 from unittest.mock import patch
 
 import references
 from broker import Failure
 from lab import Lab, Report
-from results import Row, Target
+from results import Median, Row, Target
 
 AGREEMENT = 1.5
 # The probe's own file size and time for each kind of write.
@@ -102,7 +101,7 @@ def preflight(lab: Lab) -> Iterator[Row]:
     if tuple(map(int, re.findall(r"\d+", platform.libc_ver()[1]))) < FIRST_GLIBC_WITH_HUGE_MALLOC:
         lab.note("This C library cannot give fio huge pages, so only the rates in small pages are like for like.")
     runs = lab.repeat(lambda: probe_and_fio(lab))
-    figures = {key: median(run[key] for run in runs) for key in runs[0]}
+    figures = {key: Median(run[key] for run in runs) for key in runs[0]}
     for name, key, unit in [
         ("Probe, 4 KiB write and sync, median", "median", "µs"),
         ("Probe, 4 KiB write and sync, mean", "mean", "µs"),
@@ -116,5 +115,5 @@ def preflight(lab: Lab) -> Iterator[Row]:
         yield Row(name, figure, unit, "fio", reference, target)
     unequal = "Probe, synced 4 MiB writes, in huge pages as by default"
     yield Row(unequal, figures["huge rate"], "MiB/s", "fio in small pages", figures.get("fio small rate"))
-    took = median(lab.repeat(lambda: start_up_ms(lab)))
+    took = Median(lab.repeat(lambda: start_up_ms(lab)))
     yield Row("Host checks at start-up", took, "ms", target=Target("under", 20, "figure"))

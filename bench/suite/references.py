@@ -3,9 +3,14 @@
 import json
 import os
 import shutil
+from collections.abc import Generator
 from pathlib import Path
 
+from figures import mid
 from lab import Lab, Report
+from results import Median, Row
+
+LIMIT = "lower of fio and loopback"
 
 
 def has_fio(lab: Lab) -> bool:
@@ -58,3 +63,14 @@ def loopback(lab: Lab) -> Report:
     report: Report = json.loads(lab.output([str(lab.bench_binary), *arguments, "--json"], lab.load_cpu))
     lab.runs.append({"tool": "corelane-bench", "arguments": arguments, **report})
     return report
+
+
+def bulk_limit(lab: Lab) -> Generator[Row, None, Median | None]:
+    """Yields both limits of bulk traffic, and returns the lower."""
+    copy = mid(lab.repeat(lambda: loopback(lab)), "copy_mib_per_second")
+    yield Row("Loopback copy", copy, "MiB/s")
+    if not has_fio(lab):
+        return None
+    disk = Median(lab.repeat(lambda: sequential_write_mib_per_second(lab)))
+    yield Row("fio, sequential direct write", disk, "MiB/s")
+    return min(copy, disk)

@@ -1,19 +1,16 @@
 """What replication costs, and how long the loss of a broker holds writes up."""
 
 import signal
-import socket
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 
 import wire
-from broker import Broker, Failure
-from figures import cpu, mid, mid_if_any
+from broker import Broker, Failure, seconds_until
+from figures import against, cpu, mid, mid_if_any, plot
 from lab import Lab, Report
-from results import Row, Target
+from results import CORELANE, SHIPPED, Row, Target
 
-PEER = "Kafka as it ships"
 REPLICATED = "--replication-factor 3 --topic-config min.insync.replicas=2"
 LEVELS = ("0", "1", "all")
 STREAM = "--producers 2 --partitions 6 --record-size 100 --batch-records 100 --consumers 0"
@@ -27,7 +24,6 @@ LOSSES = [
     ("kill -9 of a broker", signal.SIGKILL, False),
     ("kill -9 of the active controller", signal.SIGKILL, True),
 ]
-GIVE_UP_SECONDS = 120
 
 
 def acks(lab: Lab) -> Iterator[Row]:
@@ -40,10 +36,8 @@ def acks(lab: Lab) -> Iterator[Row]:
     def measure(brokers: list[Broker], warm_for: float) -> dict[tuple[str, str], list[Report]]:
         # The runs share a topic, so that none pays for making or deleting one.
         topic = "--topic acks"
-        lab.bench(brokers, f"{TRICKLE} {topic} {REPLICATED} --rate 5k", (0, warm_for / 2))
-        lab.bench(brokers, f"{STREAM} {topic} --max-bytes 1G", (0, warm_for / 2))
-        for run in lab.runs[-2:]:
-            run["warm_up"] = True
+        lab.warm_up(brokers, f"{TRICKLE} {topic} {REPLICATED} --rate 5k", warm_for / 2)
+        lab.warm_up(brokers, f"{STREAM} {topic} --max-bytes 1G", warm_for / 2)
         return {
             (name, level): lab.repeat(partial(lab.bench, brokers, f"{load} {topic} --acks {level}", timing))
             for name, (load, timing) in loads.items()
@@ -61,40 +55,23 @@ def acks(lab: Lab) -> Iterator[Row]:
 
     for level in LEVELS:
         title, runs, peer_runs = f"Three replicas, acks={level}", ours["stream", level], theirs["stream", level]
-        reference = mid_if_any(peer_runs, "per_second")
-        if reference is not None:
-            yield Row(f"{title}, {PEER}", reference, "records/s", broker_cpu=cpu(peer_runs))
-        yield Row(title, mid(runs, "per_second"), "records/s", PEER, reference, broker_cpu=cpu(runs))
+        yield from against(title, "per_second", "records/s", runs, (SHIPPED, peer_runs, None))
         runs, peer_runs = ours["trickle", level], theirs["trickle", level]
+        series = {CORELANE: runs, SHIPPED: peer_runs}
+        plot(lab, f"{title}, {TRICKLE_RATE} records/s: end to end", series, "end_to_end_latency_us")
         spans = [("ack", "ack_latency_us")] if level != "0" else []
         for span, field in [*spans, ("end to end", "end_to_end_latency_us")]:
             for percentile, name in [("p50", "median"), ("p99", "p99")]:
                 figure, reference = mid(runs, field, percentile), mid_if_any(peer_runs, field, percentile)
                 name = f"{title}, {TRICKLE_RATE} records/s, {name} {span}"
-                yield Row(name, figure, "µs", PEER, reference, broker_cpu=cpu(runs))
-
-
-def connect(broker: Broker) -> socket.socket:
-    connection = socket.create_connection(("127.0.0.1", broker.port), timeout=GIVE_UP_SECONDS)
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return connection
-
-
-def seconds_until(holds: Callable[[], bool], what: str, least_pause: float) -> float:
-    began = time.monotonic()
-    while not holds():
-        if (waited := time.monotonic() - began) > GIVE_UP_SECONDS:
-            raise Failure(f"waited {GIVE_UP_SECONDS} s in vain for {what}")
-        # Asking takes the brokers' CPU, so ask no more often than an accuracy of 1% needs.
-        time.sleep(max(least_pause, waited / 100))
-    return time.monotonic() - began
+                yield Row(name, figure, "µs", SHIPPED, reference, cpu=cpu(runs))
 
 
 def seconds_until_written(brokers: list[Broker], partitions: int) -> float:
     """Until one of `brokers` has acknowledged a record for each partition."""
     waiting = set(range(partitions))
     with ExitStack() as stack:
-        connections = {broker.node_id: stack.enter_context(connect(broker)) for broker in brokers}
+        connections = {broker.node_id: stack.enter_context(broker.connect()) for broker in brokers}
 
         def all_written() -> bool:
             asked = []
@@ -119,7 +96,7 @@ def settle(brokers: list[Broker], partitions: int) -> int:
     def is_settled() -> bool:
         nonlocal controller
         for broker in brokers:
-            with connect(broker) as connection:
+            with broker.connect() as connection:
                 known = wire.partitions(connection, TOPIC).values()
                 if len(known) < partitions or any(len(it.in_sync) < len(brokers) for it in known):
                     return False
@@ -137,8 +114,7 @@ def settle(brokers: list[Broker], partitions: int) -> int:
 
 def time_losses(lab: Lab, brokers: list[Broker], partitions: int, rounds: int) -> dict[str, list[Report]]:
     load = f"--topic {TOPIC} --partitions {partitions} --producers 1 --partitions-per-request 20 --batch-records 1"
-    lab.bench(brokers, f"{load} {REPLICATED} --record-size 100 --consumers 0", (0, 1))
-    lab.runs[-1]["warm_up"] = True
+    lab.warm_up(brokers, f"{load} {REPLICATED} --record-size 100 --consumers 0", 1)
     reports: dict[str, list[Report]] = {name: [] for name, _, _ in LOSSES}
     victim = None
     for name, how, is_controller in LOSSES * rounds:
@@ -150,7 +126,7 @@ def time_losses(lab: Lab, brokers: list[Broker], partitions: int, rounds: int) -
         assert victim.process is not None
         victim.process.send_signal(how)
         seconds = seconds_until_written([broker for broker in brokers if broker is not victim], partitions)
-        reports[name].append({"tool": "suite", "broker": victim.home.name, "loss": name, "seconds": seconds})
+        reports[name].append({"tool": "suite", "on": victim.home.name, "loss": name, "seconds": seconds})
         lab.runs.append(reports[name][-1])
     return reports
 
@@ -171,4 +147,4 @@ def failover(lab: Lab) -> Iterator[Row]:
     for name, how, _ in LOSSES:
         target = Target("at most", 3, "figure") if how == signal.SIGKILL else None
         title = f"Writes to {partitions:,} partitions after {name}"
-        yield Row(title, mid(ours[name], "seconds"), "s", PEER, mid_if_any(theirs.get(name, []), "seconds"), target)
+        yield Row(title, mid(ours[name], "seconds"), "s", SHIPPED, mid_if_any(theirs.get(name, []), "seconds"), target)

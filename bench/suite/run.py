@@ -11,14 +11,16 @@ import tempfile
 import time
 from pathlib import Path
 
+import report
 from broker import Failure
 from lab import Lab, say
-from results import Row, markdown
+from results import Outcome, Results, from_json
 from scenarios import SCENARIOS
+from table import cells, markdown
 
 ROOT = Path(__file__).resolve().parents[2]
 OUTPUT = ROOT / "target" / "bench"
-GIB_NEEDED = 15
+GIB_NEEDED = 25
 
 
 def separate_cpus() -> tuple[int, int]:
@@ -34,7 +36,7 @@ def separate_cpus() -> tuple[int, int]:
 
 
 def parse_arguments() -> argparse.Namespace:
-    listing = "\n".join(f"  {name:16}{scenario.__doc__}" for name, scenario in SCENARIOS.items())
+    listing = "\n".join(f"  {name:20}{scenario.__doc__}" for name, scenario in SCENARIOS.items())
     parser = argparse.ArgumentParser(
         description=__doc__, epilog=f"scenarios:\n{listing}", formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -42,6 +44,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--only", action="append", choices=SCENARIOS, metavar="SCENARIO", help="run only this; may be repeated")
     add("--quick", action="store_true", help="one very short run of each, to see that the suite works")
     add("--no-kafka", action="store_true", help="leave out Apache Kafka")
+    add("--render", nargs="+", type=Path, metavar="JSON", help="measure nothing: merge saved results, and report them")
+    stamped = OUTPUT / time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+    add("--output", type=Path, default=stamped, metavar="DIR", help="for the results; default: target/bench/<time>")
     for name, variable in [("corelane", "CORELANE"), ("corelane-bench", "CORELANE_BENCH")]:
         default = os.environ.get(variable) or ROOT / "target" / "release" / name
         add(f"--{name}", type=Path, default=default, metavar="FILE", help=f"default: ${variable}, or target/release")
@@ -50,17 +55,39 @@ def parse_arguments() -> argparse.Namespace:
         add(name, type=int, default=cpu, choices=sorted(os.sched_getaffinity(0)), metavar="CPU", help=f"default: {cpu}")
 
     arguments = parser.parse_args()
+    try:
+        if arguments.render:
+            arguments.saved = merge(arguments.render)
+        else:
+            check_setup(arguments)
+        arguments.output.mkdir(parents=True, exist_ok=True)
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+    return arguments
+
+
+def merge(files: list[Path]) -> Results:
+    """A scenario that is in several files is taken from the last."""
+    results: Results = {}
+    for file in files:
+        try:
+            results |= from_json(json.loads(file.read_bytes()))
+        except ValueError as error:
+            raise ValueError(f"cannot use {file}: {error}") from None
+    return {name: results[name] for name in [*SCENARIOS, *results] if name in results}
+
+
+def check_setup(arguments: argparse.Namespace) -> None:
     for binary in (arguments.corelane, arguments.corelane_bench):
         if not binary.is_file() or not os.access(binary, os.X_OK):
-            parser.error(f"{binary} is not a program: build it with `cargo build --release`")
+            raise ValueError(f"{binary} is not a program: build it with `cargo build --release`")
     try:
         arguments.data_dir.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        parser.error(f"cannot use --data-dir: {error}")
+        raise ValueError(f"cannot use --data-dir: {error}") from None
     free = shutil.disk_usage(arguments.data_dir).free / 2**30
     if free < GIB_NEEDED and not arguments.quick:
-        parser.error(f"{arguments.data_dir} has {free:.1f} GiB free, and the suite needs {GIB_NEEDED}")
-    return arguments
+        raise ValueError(f"{arguments.data_dir} has {free:.1f} GiB free, and the suite needs {GIB_NEEDED}")
 
 
 def describe_machine() -> str:
@@ -70,29 +97,29 @@ def describe_machine() -> str:
     return f"{model}, {os.cpu_count()} CPUs, {memory:.0f} GiB, Linux {platform.release()}"
 
 
-def measure(lab: Lab, names: list[str]) -> tuple[list[Row], list[str]]:
-    """Returns the rows, and the scenarios that failed. One failure does not stop the others."""
-    rows: list[Row] = []
-    failed = []
-    for name in names:
-        say(f"{name}: {SCENARIOS[name].__doc__}")
-        first_run = len(lab.runs)
-        try:
-            for row in SCENARIOS[name](lab):
-                rows.append(row)
-                say("  " + " | ".join(filter(None, row.cells())))
-        except Failure as failure:
-            say(f"  {failure}")
-            failed.append(name)
-            lab.notes.append(f"**{name} failed**: {str(failure).splitlines()[0]}")
-        for run in lab.runs[first_run:]:
-            run["scenario"] = name
-    return rows, failed
+def run_scenario(lab: Lab, name: str) -> Outcome:
+    """A failure is part of the outcome, so that it does not stop the other scenarios."""
+    scenario, began = SCENARIOS[name], time.monotonic()
+    machine = f"{describe_machine()}; broker on CPU {lab.broker_cpu}, load on CPU {lab.load_cpu}"
+    outcome = Outcome(scenario.__doc__ or "", machine, time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime()), lab.quick)
+    lab.outcome = outcome
+    say(f"{name}: {outcome.description}")
+    if lab.broker_cpu == lab.load_cpu:
+        lab.note("Broker and load share one CPU, which the targets do not allow for.")
+    try:
+        for row in scenario(lab):
+            outcome.rows.append(row)
+            say("  " + " | ".join(filter(None, cells(row))))
+    except (Failure, OSError) as failure:
+        say(f"  {failure}")
+        outcome.failure = str(failure) or repr(failure)
+    outcome.seconds = time.monotonic() - began
+    say(f"  Took {outcome.seconds:.0f} s.")
+    return outcome
 
 
-def main() -> int:
-    arguments = parse_arguments()
-    began = time.monotonic()
+def measure(arguments: argparse.Namespace) -> Results:
+    results: Results = {}
     # As an exception, so that the broker is ended and its data removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.sched_setaffinity(0, {arguments.load_cpu})
@@ -106,19 +133,20 @@ def main() -> int:
             load_cpu=arguments.load_cpu,
             quick=arguments.quick,
         )
-        lab.note(f"{describe_machine()}; broker on CPU {lab.broker_cpu}, load on CPU {lab.load_cpu}.")
-        lab.note("A quick run: its figures mean little." if lab.quick else "Each figure is the median of three runs.")
-        if lab.broker_cpu == lab.load_cpu:
-            lab.note("Broker and load share one CPU, which the targets do not allow for.")
-        rows, failed = measure(lab, arguments.only or list(SCENARIOS))
+        for name in arguments.only or SCENARIOS:
+            results[name] = run_scenario(lab, name)
+            # After each, so that an interrupted run keeps what it has.
+            report.write(results, arguments.output)
+    return results
 
-    OUTPUT.mkdir(parents=True, exist_ok=True)
-    path = OUTPUT / time.strftime("results-%Y%m%dT%H%M%SZ.json", time.gmtime())
-    results = {"rows": [row.as_json() for row in rows], "notes": lab.notes, "failed": failed, "runs": lab.runs}
-    path.write_text(json.dumps(results, indent=1) + "\n")
-    print(markdown(rows), "", *(f"- {note}" for note in lab.notes), sep="\n")
-    say(f"\nTook {time.monotonic() - began:.0f} s. Every run is in {path}.")
-    return 1 if failed else 0
+
+def main() -> int:
+    arguments = parse_arguments()
+    results = arguments.saved if arguments.render else measure(arguments)
+    report.write(results, arguments.output)
+    print(markdown(results), end="")
+    say(f"\nThe table, report.html, and every run as JSON are in {arguments.output}.")
+    return 1 if any(outcome.failure for outcome in results.values()) else 0
 
 
 if __name__ == "__main__":

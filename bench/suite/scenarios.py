@@ -1,67 +1,41 @@
 """The measurements. A scenario is a function that yields rows; add one to SCENARIOS and it is run."""
 
-import shutil
 import socket
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
-from statistics import median
 
 import references
 import wire
 from broker import Failure
 from compaction import compaction, while_cleaning
-from figures import cpu, mid, mid_if_any
+from figures import against, cpu, mid, mid_if_any, note_saturation, plot
 from lab import Lab, Report
+from loads import BULK, CHECKED, SINGLE_RECORDS, SMALL_BATCHES, UNCHECKED
 from lookup import key_lookup
+from peer import running_peer
 from preflight import preflight
+from pressure import connections, overload
 from replication import acks, failover
-from results import Row, Target
-from secured import run_with_tls
+from results import CORELANE, FLUSHING, SHIPPED, Cpu, Median, Row, Target
+from secured import tls
 from transactions import transactions
 
-BULK = "--producers 4 --partitions 16 --record-size 1K --batch-records 256 --in-flight 5 --acks all"
-SMALL_BATCHES = (
-    "--producers 100 --partitions 1000 --partitions-per-request 20 --record-size 100 --batch-records 1 "
-    "--in-flight 5 --acks all"
-)
-SINGLE_RECORDS = "--record-size 100 --batch-records 1 --acks all"
 COMMITS = "commits --groups 1000 --connections 100 --in-flight 5"
-# No consumer runs while the clock does. Corelane's records are all read back and checked afterwards.
-CHECKED = "--read-back"
-UNCHECKED = "--consumers 0"
-# Above this share of its core, the load generator may be what limits a run at full speed.
-SATURATED_CORES = 0.9
-
-
-def note_saturation(lab: Lab, load: str, reports: list[Report]) -> None:
-    if (cores := mid(reports, "generator_cores")) > SATURATED_CORES:
-        lab.note(f"{load}: the generator used {cores:.2f} of its core, so Corelane may be faster than shown.")
 
 
 def bulk(lab: Lab) -> Iterator[Row]:
     """1 KiB records in large batches, beside fio's sequential write, a loopback copy and Kafka."""
-    copy = mid(lab.repeat(lambda: references.loopback(lab)), "copy_mib_per_second")
-    yield Row("Loopback copy", copy, "MiB/s")
-    ceiling = None
-    if references.has_fio(lab):
-        disk = median(lab.repeat(lambda: references.sequential_write_mib_per_second(lab)))
-        yield Row("fio, sequential direct write", disk, "MiB/s")
-        ceiling = min(copy, disk)
-
-    ours = lab.on_corelane(f"{BULK} {CHECKED} --max-bytes {'1G' if lab.quick else '12G'}", (1, 3))
+    limit = yield from references.bulk_limit(lab)
+    with running_peer(lab) as kafka:
+        ours, theirs = lab.in_turn(
+            lab.turn(f"{BULK} {CHECKED} --max-bytes {'1G' if lab.quick else '12G'}", (1, 3)),
+            kafka.turn(f"{BULK} {UNCHECKED} --max-bytes 3584M", (1, 4), warm_for=15),
+        )
     note_saturation(lab, "Bulk", ours)
     figure = mid(ours, "mib_per_second")
-    yield Row("Bulk produce", figure, "MiB/s", "lower of fio and loopback", ceiling, Target("at least", 0.6), cpu(ours))
+    yield Row("Bulk produce", figure, "MiB/s", references.LIMIT, limit, Target("at least", 0.6), cpu(ours))
+    yield from against("Bulk produce", "mib_per_second", "MiB/s", ours, (SHIPPED, theirs, None))
     yield Row("Bulk, read back and checked", mid(ours, "read_back_mib_per_second"), "MiB/s")
-
-    if lab.kafka:
-        with lab.running_kafka(lab.kafka) as broker:
-            # Kafka frees a deleted topic's space a minute later, so all four runs must fit on the disk together.
-            theirs = lab.on_warm(broker, f"{BULK} {UNCHECKED} --max-bytes 3584M", (1, 4), warm_for=15)
-        peer = mid(theirs, "mib_per_second")
-        yield Row("Bulk produce, Kafka as it ships", peer, "MiB/s", broker_cpu=cpu(theirs))
-        yield Row("Bulk produce", figure, "MiB/s", "Kafka as it ships", peer, broker_cpu=cpu(ours))
 
 
 def latency(lab: Lab) -> Iterator[Row]:
@@ -70,11 +44,12 @@ def latency(lab: Lab) -> Iterator[Row]:
     yield Row("Loopback round trip, median", round_trip, "µs")
     floor = None
     if references.has_fio(lab):
-        sync = median(lab.repeat(lambda: references.write_and_sync_us(lab)))
+        sync = Median(lab.repeat(lambda: references.write_and_sync_us(lab)))
         yield Row("fio, 4 KiB write and sync, median", sync, "µs")
-        floor = sync + round_trip
+        floor = sync.map(lambda run: run + round_trip)
 
-    ours = lab.on_corelane(f"{SINGLE_RECORDS} {CHECKED} --producers 1 --partitions 1 --in-flight 1", (1, 2))
+    ours = lab.repeat(lab.turn(f"{SINGLE_RECORDS} {CHECKED} --producers 1 --partitions 1 --in-flight 1", (1, 2)))
+    plot(lab, "One record at a time: acknowledgement", {CORELANE: ours})
     ack = mid(ours, "ack_latency_us", "p50")
     yield Row(
         "One record at a time, median ack", ack, "µs", "fio + round trip", floor, Target("at most", 1.5), cpu(ours)
@@ -86,7 +61,8 @@ def partitions(lab: Lab) -> Iterator[Row]:
     """The same rate of single records to 1,000 partitions and to one."""
     rate = 1000 if lab.quick else 10_000
     load = f"{SINGLE_RECORDS} {CHECKED} --producers 10 --in-flight 5 --rate {rate}"
-    one, many = (lab.on_corelane(f"{load} --partitions {count}", (1, 3)) for count in (1, 1000))
+    one, many = lab.in_turn(*(lab.turn(f"{load} --partitions {count}", (1, 3)) for count in (1, 1000)))
+    plot(lab, f"{rate:,} records/s to 1,000 partitions: acknowledgement", {CORELANE: many, "to one partition": one})
     for percentile, name, target in [("p50", "median", Target("at most", 1.5)), ("p99", "p99", None)]:
         figure, reference = (mid(runs, "ack_latency_us", percentile) for runs in (many, one))
         title = f"{rate:,} records/s to 1,000 partitions, {name} ack"
@@ -95,46 +71,14 @@ def partitions(lab: Lab) -> Iterator[Row]:
 
 def small_batches(lab: Lab) -> Iterator[Row]:
     """100 connections, each request one 100-byte record for each of 20 of 1,000 partitions, beside Kafka."""
-    ours = lab.on_corelane(f"{SMALL_BATCHES} {CHECKED} --max-bytes 3G", (2, 5))
+    with running_peer(lab) as kafka:
+        ours, shipped, flushing = lab.in_turn(
+            lab.turn(f"{SMALL_BATCHES} {CHECKED} --max-bytes 3G", (2, 5)),
+            *kafka.both_turns(f"{SMALL_BATCHES} {UNCHECKED} --max-bytes 768M", (2, 5), warm_for=45),
+        )
     note_saturation(lab, "Small batches", ours)
-    shipped: list[Report] = []
-    flushing: list[Report] = []
-    if lab.kafka:
-        # The runs share a topic: deleting 1,000 partitions would still be costing Kafka during the next one.
-        load = f"{SMALL_BATCHES} {UNCHECKED} --max-bytes 768M"
-        with lab.running_kafka(lab.kafka) as broker:
-            shipped = lab.on_warm(broker, f"{load} --topic shipped", (2, 5), warm_for=45)
-            flushing = lab.on_warm(
-                broker, f"{load} --topic flushing --topic-config flush.messages=1", (2, 5), warm_for=5
-            )
-
-    figure = mid(ours, "per_second")
-    for peer, theirs, target in [
-        ("Kafka as it ships", shipped, Target("at least", 5)),
-        ("Kafka with flush.messages=1", flushing, None),
-    ]:
-        if theirs:
-            yield Row(f"Small batches, {peer}", mid(theirs, "per_second"), "records/s", broker_cpu=cpu(theirs))
-        yield Row("Small batches", figure, "records/s", peer, mid_if_any(theirs, "per_second"), target, cpu(ours))
-
-
-def tls(lab: Lab) -> Iterator[Row]:
-    """Bulk and small batches with TLS, beside the same in the clear."""
-    if not shutil.which("openssl"):
-        lab.note("Skipped TLS: openssl is not installed.")
-        return
-    for name, load, figure, unit in [
-        ("Bulk produce", f"{BULK} {CHECKED} --max-bytes 2G", "mib_per_second", "MiB/s"),
-        ("Small batches", f"{SMALL_BATCHES} {UNCHECKED}", "per_second", "records/s"),
-    ]:
-        timing = (0.5, 1.5)
-        plain, secured = lab.on_corelane(load, timing), lab.repeat(partial(run_with_tls, lab, load, timing))
-        note_saturation(lab, f"{name} with TLS", secured)
-        yield Row(f"{name}, plaintext", mid(plain, figure), unit, broker_cpu=cpu(plain))
-        yield Row(f"{name}, TLS", mid(secured, figure), unit, "plaintext", mid(plain, figure), broker_cpu=cpu(secured))
-        if CHECKED in load:
-            read, reference = (mid(runs, "read_back_mib_per_second") for runs in (secured, plain))
-            yield Row("Bulk, read back and checked, TLS", read, unit, "plaintext", reference)
+    peers = (SHIPPED, shipped, Target("at least", 10)), (FLUSHING, flushing, Target("at least", 50))
+    yield from against("Small batches", "per_second", "records/s", ours, *peers)
 
 
 def start_and_idle(lab: Lab) -> Iterator[Row]:
@@ -153,33 +97,33 @@ def start_and_idle(lab: Lab) -> Iterator[Row]:
         return report
 
     runs = lab.repeat(once)
-    spent = f"{mid(runs, 'start_cpu') * 1000:.0f} ms"
-    yield Row("Ready", mid(runs, "ready") * 1000, "ms", target=Target("under", 200, "figure"), broker_cpu=spent)
+    spent = Cpu(f"{mid(runs, 'start_cpu') * 1000:.0f} ms")
+    yield Row("Ready", mid(runs, "ready").times(1000), "ms", target=Target("under", 200, "figure"), cpu=spent)
     yield Row("Idle memory", mid(runs, "resident_mib"), "MiB", target=Target("under", 50, "figure"))
-    yield Row("Idle CPU", mid(runs, "idle_cores") * 100, "% of a core", target=Target("under", 1, "figure"))
+    yield Row("Idle CPU", mid(runs, "idle_cores").times(100), "% of a core", target=Target("under", 1, "figure"))
 
 
 def commits(lab: Lab) -> Iterator[Row]:
     """Offset commits of 1,000 groups, at full speed and at a fixed rate, beside Kafka."""
     rate = 1000 if lab.quick else 5000
-    paced = f"{COMMITS} --rate {rate}"
-    ours, ours_paced = (lab.on_corelane(load, (1, 2)) for load in (COMMITS, paced))
+    paced, timing = f"{COMMITS} --rate {rate}", (1, 2)
+    with running_peer(lab) as kafka:
+        ours, theirs, ours_paced, theirs_paced = lab.in_turn(
+            lab.turn(COMMITS, timing),
+            kafka.turn(f"{COMMITS} --topic committed", timing, warm_for=25),
+            lab.turn(paced, timing),
+            kafka.turn(f"{paced} --topic committed", timing),
+        )
     note_saturation(lab, "Commits", ours)
-    theirs: list[Report] = []
-    theirs_paced: list[Report] = []
-    if lab.kafka:
-        with lab.running_kafka(lab.kafka) as broker:
-            theirs = lab.on_warm(broker, f"{COMMITS} --topic committed", (1, 2), warm_for=25)
-            theirs_paced = lab.repeat(lambda: lab.bench(broker, f"{paced} --topic committed", (1, 2)))
+    plot(lab, f"Commits at {rate:,}/s", {CORELANE: ours_paced, SHIPPED: theirs_paced})
 
-    peer = "Kafka as it ships"
     figure, reference = mid(ours, "per_second"), mid_if_any(theirs, "per_second")
-    yield Row("Commits of 1,000 groups", figure, "commits/s", peer, reference, broker_cpu=cpu(ours, "commit"))
+    yield Row("Commits of 1,000 groups", figure, "commits/s", SHIPPED, reference, cpu=cpu(ours, "commit"))
     for pace, runs, peer_runs in [("at full speed", ours, theirs), (f"at {rate:,}/s", ours_paced, theirs_paced)]:
         for percentile, name in [("p50", "median"), ("p99", "p99")]:
             figure = mid(runs, "ack_latency_us", percentile)
             reference = mid_if_any(peer_runs, "ack_latency_us", percentile)
-            yield Row(f"Commit {pace}, {name}", figure, "µs", peer, reference, broker_cpu=cpu(runs, "commit"))
+            yield Row(f"Commit {pace}, {name}", figure, "µs", SHIPPED, reference, cpu=cpu(runs, "commit"))
 
 
 def stored_offsets(lab: Lab) -> Iterator[Row]:
@@ -215,8 +159,8 @@ def stored_offsets(lab: Lab) -> Iterator[Row]:
         runs = lab.repeat(restart)
 
     stored = f"{groups * partitions_each:,} stored offsets"
-    spent = f"{mid(runs, 'start_cpu') * 1000:.0f} ms"
-    yield Row(f"Restart until {stored} are served", mid(runs, "served") * 1000, "ms", broker_cpu=spent)
+    spent = Cpu(f"{mid(runs, 'start_cpu') * 1000:.0f} ms")
+    yield Row(f"Restart until {stored} are served", mid(runs, "served").times(1000), "ms", cpu=spent)
     yield Row(f"Memory with {stored}", mid(runs, "resident_mib"), "MiB")
 
 
@@ -238,5 +182,7 @@ SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
         key_lookup,
         acks,
         failover,
+        connections,
+        overload,
     )
 }

@@ -6,11 +6,13 @@ import time
 from typing import Any, NamedTuple
 
 PRODUCE = (0, 7)
+LIST_OFFSETS = (2, 2)
 METADATA = (3, 4)
 OFFSET_FETCH = (9, 2)
 ELECT_LEADERS = (43, 1)
 DESCRIBE_QUORUM = (55, 0)
 ANSWER_WITHIN_MS = 1000
+LATEST, EARLIEST = -1, -2
 
 
 class Partition(NamedTuple):
@@ -85,6 +87,16 @@ def partitions(connection: socket.socket, topic: str) -> dict[int, Partition]:
     reader.take("S i i h S ?")  # Cluster id, controller, the count of topics, and the topic's error, name and kind.
     entries = (reader.take("hii A A") for _ in range(reader.count()))
     return {index: Partition(*rest) for _error, index, *rest in entries}
+
+
+def offsets(connection: socket.socket, topic: str, count: int, which: int = LATEST) -> list[int] | None:
+    """Of each of a topic's partitions, in order. None unless this broker serves them all."""
+    consumer, uncommitted = -1, 0
+    head = struct.pack(">ibi", consumer, uncommitted, 1) + string(topic) + struct.pack(">i", count)
+    reader = Reader(call(connection, LIST_OFFSETS, head + b"".join(struct.pack(">iq", n, which) for n in range(count))))
+    reader.take("i i S")  # Throttle time, the count of topics, and the topic's name.
+    answers = sorted(reader.take("ih8xq") for _ in range(reader.count()))
+    return None if any(error for _, error, _ in answers) else [offset for _, _, offset in answers]
 
 
 def active_controller(connection: socket.socket) -> int | None:
