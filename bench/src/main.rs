@@ -42,6 +42,8 @@ enum Mode {
     Commits(commits::Args),
     /// Commit small transactions from many producers
     Transactions(transactions::Args),
+    /// Read what a topic already holds, at full speed
+    Drain(load::drain::Args),
     /// Measure bare TCP over loopback, which no local broker can beat
     Loopback(loopback::Args),
 }
@@ -60,6 +62,7 @@ fn run(cli: Cli) -> Result<()> {
     match cli.mode {
         Some(Mode::Commits(args)) => commits::run(&args),
         Some(Mode::Transactions(args)) => transactions::run(&args),
+        Some(Mode::Drain(args)) => load::drain::run(&args),
         Some(Mode::Loopback(args)) => loopback::run(&args),
         None => {
             if let Err(conflict) = cli.load.validate() {

@@ -13,6 +13,7 @@ use kafka_protocol::protocol::StrBytes;
 use crate::args::RunArgs;
 
 const LATEST_OFFSET: i64 = -1;
+const EARLIEST_OFFSET: i64 = -2;
 const READ_UNCOMMITTED: i8 = 0;
 const READ_COMMITTED: i8 = 1;
 /// The last version that takes a plain list of names.
@@ -130,32 +131,36 @@ impl Topic {
         Ok(led_by)
     }
 
+    pub fn start_offsets(&self, cluster: &mut Cluster) -> Result<Vec<i64>> {
+        self.offsets(cluster, EARLIEST_OFFSET, READ_UNCOMMITTED)
+    }
+
     /// Each partition's high watermark. Waits for leaders that have not yet opened their partitions.
     pub fn end_offsets(&self, cluster: &mut Cluster) -> Result<Vec<i64>> {
-        self.latest_offsets(cluster, READ_UNCOMMITTED)
+        self.offsets(cluster, LATEST_OFFSET, READ_UNCOMMITTED)
     }
 
     /// Where each partition ends for a consumer that reads only what is committed.
     pub fn stable_offsets(&self, cluster: &mut Cluster) -> Result<Vec<i64>> {
-        self.latest_offsets(cluster, READ_COMMITTED)
+        self.offsets(cluster, LATEST_OFFSET, READ_COMMITTED)
     }
 
-    fn latest_offsets(&self, cluster: &mut Cluster, isolation: i8) -> Result<Vec<i64>> {
+    fn offsets(&self, cluster: &mut Cluster, which: i64, isolation: i8) -> Result<Vec<i64>> {
         let mut offsets = vec![None; self.partitions as usize];
         cluster.retry(|cluster| {
             for (node, partitions) in self.led_by(cluster)? {
-                let latest = |&index: &u32| {
-                    ListOffsetsPartition::default().with_partition_index(index as i32).with_timestamp(LATEST_OFFSET)
+                let wanted = |&index: &u32| {
+                    ListOffsetsPartition::default().with_partition_index(index as i32).with_timestamp(which)
                 };
                 let topic = ListOffsetsTopic::default().with_name(self.name.clone());
-                let topics = vec![topic.with_partitions(partitions.iter().map(latest).collect())];
+                let topics = vec![topic.with_partitions(partitions.iter().map(wanted).collect())];
                 let request = ListOffsetsRequest::default()
                     .with_replica_id((-1).into())
                     .with_isolation_level(isolation)
                     .with_topics(topics);
                 for answer in cluster.node(node)?.call(&request)?.topics.iter().flat_map(|topic| &topic.partitions) {
                     check(answer.error_code, || {
-                        format!("cannot find the end of partition {}", answer.partition_index)
+                        format!("cannot list the offsets of partition {}", answer.partition_index)
                     })?;
                     if let Some(offset) = offsets.get_mut(answer.partition_index as usize) {
                         *offset = Some(answer.offset);

@@ -6,12 +6,15 @@ import time
 import urllib.request
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from broker import Broker, Failure
+from broker import Broker, Failure, seconds_until
 from figures import cpu, mid, plot
 from lab import Lab, Report
-from results import CORELANE, Cpu, Median, Row, Target
+from loads import UNCHECKED, UNTIL_FULL
+from peer import come_to_rest, running_peer
+from results import CORELANE, SHIPPED, Cpu, Median, Row, Target
 
 TOPIC = "table"
 # No dirty ratio is above 1, so the cleaner works only when it is asked to.
@@ -101,6 +104,54 @@ def compaction(lab: Lab) -> Iterator[Row]:
     yield Row(title, mid(many, "seconds"), "s", "a tenth of the keys", seconds, Target("at most", 10), spent(many))
     memory, buffer = mid(many, "memory_mib"), "log.cleaner.dedupe.buffer.size"
     yield Row("Memory that it adds", memory, "MiB", buffer, DEDUPE_BUFFER_MIB, Target("at most", 1))
+
+
+def compact_on_kafka(lab: Lab, broker: Broker, count: int) -> Report:
+    """Kafka cannot be asked to compact. Its last segment is sealed, and the dirty ratio then lowered."""
+    keyed = f"{FILL} --keys {count // 10}"
+    lab.bench(broker, f"{keyed} --max-bytes {count}K", None)
+    lab.command(broker, "topic", "alter", TOPIC, "--set=segment.ms=1")
+
+    def is_sealed() -> bool:
+        lab.bench(broker, f"--topic {TOPIC} --partitions 1 --keys 1 {UNCHECKED} {UNTIL_FULL} --max-bytes 1K", None)
+        return int(segments(broker)[-1].stem) >= count
+
+    def is_compacted() -> bool:
+        lines = (broker.home / "data" / "cleaner-offset-checkpoint").read_text().splitlines()
+        return any(line.startswith(f"{TOPIC} ") and int(line.split()[2]) >= count for line in lines)
+
+    seconds_until(is_sealed, "Kafka to seal its segment", 0.1)
+    come_to_rest(lab, broker)
+    if is_compacted():
+        raise Failure("Kafka compacted before it was timed")
+    report: Report = {"mib": sum(file.stat().st_size for file in segments(broker)) / 2**20}
+    before = broker.cpu_seconds()
+    lab.command(broker, "topic", "alter", TOPIC, "--set=min.cleanable.dirty.ratio=0.01")
+    report["seconds"] = seconds_until(is_compacted, "Kafka to compact", 0.005)
+    report["cpu_seconds"] = broker.cpu_seconds() - before
+    report["mib_left"] = sum(file.stat().st_size for file in segments(broker)) / 2**20
+    lab.runs.append({"tool": "suite", "on": broker.home.name, **report})
+    lab.command(broker, "topic", "delete", TOPIC)
+    seconds_until(lambda: not segments(broker), "Kafka to delete the topic", 0.05)
+    come_to_rest(lab, broker)
+    return report
+
+
+def compaction_kafka(lab: Lab) -> Iterator[Row]:
+    """Compacting 2 GiB of 1 KiB records with a tenth as many keys, beside Kafka."""
+    with running_peer(lab, lambda broker: broker.configure({"log.cleaner.backoff.ms": 20})) as kafka:
+        their_turn = None
+        if kafka.broker:
+            compact_on_kafka(lab, kafka.broker, records(lab) // 2)
+            their_turn = partial(compact_on_kafka, lab, kafka.broker, records(lab))
+            lab.note("Kafka's cleaner reads from the page cache, and Corelane's from the disk.")
+        ours, theirs = lab.in_turn(partial(compact_once, lab, records(lab) // 10, copy=False), their_turn)
+    title = f"Compacting {mid(ours, 'mib'):,.0f} MiB with a tenth as many keys as records"
+    if theirs:
+        yield Row(f"{title}, {SHIPPED}", speed(theirs), "MiB/s", cpu=spent(theirs))
+    yield Row(
+        title, speed(ours), "MiB/s", SHIPPED, speed(theirs) if theirs else None, Target("at least", 3), spent(ours)
+    )
 
 
 def while_cleaning(lab: Lab) -> Iterator[Row]:

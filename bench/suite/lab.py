@@ -3,7 +3,8 @@
 import json
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -35,6 +36,7 @@ class Lab:
     broker_cpu: int
     load_cpu: int
     quick: bool
+    programs: set[subprocess.Popen[str]] = field(default_factory=set)
     outcome: Outcome = field(init=False)
     """Of the scenario that is running."""
 
@@ -49,7 +51,7 @@ class Lab:
             say(f"  {message}")
 
     def seconds(self, full: float) -> float:
-        return min(full / 4, 1) if self.quick else full
+        return min(full / 2, 1) if self.quick else full
 
     def repeat(self, measure: Callable[[], T]) -> list[T]:
         return [measure() for _ in range(1 if self.quick else 3)]
@@ -119,14 +121,27 @@ class Lab:
             self.output(kafka.format_command(broker.config), broker.cpu, cwd=broker.home)
             yield broker
 
+    @contextmanager
+    def background(self) -> Iterator[ThreadPoolExecutor]:
+        """A second thread. A failure or an interruption ends the program that it waits for."""
+        with ThreadPoolExecutor(1) as executor:
+            try:
+                yield executor
+            except BaseException:
+                for program in list(self.programs):
+                    program.kill()
+                raise
+
     def output(self, command: list[str], cpu: int, cwd: Path | None = None) -> str:
         with on_cpu(cpu):
             process = subprocess.Popen(
                 command, cwd=cwd or self.scratch, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
             )
+        self.programs.add(process)
         try:
             stdout, stderr = process.communicate()
         finally:
+            self.programs.discard(process)
             process.kill()
         if process.returncode != 0:
             raise Failure(f"`{' '.join(command)}` exited with status {process.returncode}: {stderr.strip() or stdout}")
@@ -135,9 +150,18 @@ class Lab:
         return stdout
 
     def bench(
-        self, target: Broker | list[Broker], options: str, timing: Timing | None, *, watched: bool = True
+        self,
+        target: Broker | list[Broker],
+        options: str,
+        timing: Timing | None,
+        *,
+        watched: bool = True,
+        under: Sequence[str] = (),
     ) -> Report:
-        """One run of corelane-bench. Only brokers that are not `watched` for CPU and memory may restart meanwhile."""
+        """One run of corelane-bench, started by the command `under` if there is one.
+
+        Only brokers that are not `watched` for CPU and memory may restart meanwhile.
+        """
         brokers = target if isinstance(target, list) else [target]
         arguments = options.split()
         if timing is not None:
@@ -147,12 +171,16 @@ class Lab:
             wiring += ["--broker-pid", ",".join(str(broker.pid) for broker in brokers)]
         if client_config := brokers[0].client_config:
             wiring += ["--command-config", str(client_config)]
-        output = self.output([str(self.bench_binary), *arguments, *wiring], self.load_cpu)
+        output = self.output([*under, str(self.bench_binary), *arguments, *wiring], self.load_cpu)
         on = "+".join(broker.home.name for broker in brokers)
         report: Report = {"tool": "corelane-bench", "on": on, "tls": bool(client_config), "arguments": arguments}
         report |= json.loads(output)["runs"][0]
         self.runs.append(report)
         return report
+
+    def command(self, broker: Broker, *arguments: str) -> None:
+        """Corelane's command line, which serves for Kafka too."""
+        self.output([str(self.corelane_binary), *arguments, f"--brokers={broker.address}"], self.load_cpu)
 
     def warm_up(self, target: Broker | list[Broker], options: str, seconds: float) -> None:
         self.bench(target, options, (0, seconds))["warm_up"] = True

@@ -32,6 +32,11 @@ class Peer:
     broker: Broker | None
     """None when Kafka is left out. So then is each of its turns."""
 
+    def warm_up(self, options: str, seconds: float) -> None:
+        if self.broker:
+            self.lab.warm_up(self.broker, options, seconds)
+            come_to_rest(self.lab, self.broker)
+
     def turn(self, options: str, timing: Timing | None, warm_for: float = 0) -> Callable[[], Report] | None:
         """For `Lab.in_turn`. It first gives the JVM `warm_for` seconds of the same load to compile it."""
         if (broker := self.broker) is None:
@@ -43,16 +48,14 @@ class Peer:
             return report
 
         if warm_for:
-            self.lab.warm_up(broker, options, warm_for)
-            come_to_rest(self.lab, broker)
+            self.warm_up(options, warm_for)
         return once
 
     def both_turns(self, options: str, timing: Timing, warm_for: float) -> list[Callable[[], Report] | None]:
         """As it ships, and syncing. Each keeps its topic, since deleting many partitions takes Kafka long."""
-        return [
-            self.turn(f"{options} --topic shipped", timing, warm_for),
-            self.turn(f"{options} --topic flushing {FLUSH}", timing, 5),
-        ]
+        self.warm_up(f"{options} --topic shipped", warm_for)
+        self.warm_up(f"{options} --topic flushing {FLUSH}", 5)
+        return [self.turn(f"{options} --topic {topic}", timing) for topic in ("shipped", "flushing")]
 
 
 @contextmanager

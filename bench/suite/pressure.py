@@ -3,9 +3,9 @@
 import resource
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import wire
 from broker import Broker, Failure, seconds_until
@@ -20,17 +20,25 @@ CONNECTIONS = 10_000
 # The broker keeps about half of its open-file limit for storage.
 FILES_PER_CONNECTION = 2
 CONNECTIONS_LIMIT_MIB = 256
-OVERLOAD_LIMIT_MIB = 128
 OVERLOAD_FACTOR = 10
-# Together they may have 500 MiB unanswered.
-CROWD = "--producers 400 --partitions 16 --record-size 1K --batch-records 256 --in-flight 5 --idempotent --spin 0us"
+CROWD = "--partitions 16 --record-size 1K --batch-records 256 --in-flight 5 --idempotent --spin 0us"
 RECORDS_PER_MIB = 1024
 ESTABLISHED = "01"
 
 
+class Overload(NamedTuple):
+    producers: int
+    """Each may have 1.25 MiB unanswered, so that together they far exceed the limit."""
+    limit_mib: int
+    crash_mib: int
+
+    def limit(self, broker: Broker) -> None:
+        broker.configure({LIMIT: self.limit_mib << 20})
+
+
 def connections(lab: Lab) -> Iterator[Row]:
     """10,000 connections that all produce, at full speed and at a fixed rate, under a memory limit."""
-    count = 500 if lab.quick else CONNECTIONS
+    count = 100 if lab.quick else CONNECTIONS
     _, files = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= files < count * FILES_PER_CONNECTION:
         lab.note(f"{count:,} connections need `ulimit -Hn {count * FILES_PER_CONNECTION}`, and it is {files}.")
@@ -71,12 +79,13 @@ def unread_mib(broker: Broker) -> float:
     return queued / 2**20
 
 
-def overload_once(lab: Lab, rate: int) -> Report:
+def overload_once(lab: Lab, size: Overload, rate: int) -> Report:
     """A timed run, and then one through a crash. The generator sends again only what had no answer."""
-    load, crash_mib = f"{CROWD} --rate {rate}", 256 if lab.quick else 2048
-    with ThreadPoolExecutor(1) as background, lab.corelane_broker() as broker:
-        broker.configure({LIMIT: OVERLOAD_LIMIT_MIB << 20})
+    load = f"{CROWD} --producers {size.producers} --rate {rate}"
+    with lab.background() as background, lab.corelane_broker() as broker:
+        size.limit(broker)
         broker.start()
+        idle = broker.resident_mib()
         timed, unread = background.submit(lab.bench, broker, f"{load} {UNCHECKED} --max-bytes 0", (0.5, 2)), []
         while not timed.done():
             time.sleep(0.25)
@@ -84,13 +93,13 @@ def overload_once(lab: Lab, rate: int) -> Report:
         report = timed.result()
         report["unread_mib"] = median([mib for mib in unread if mib] or [0])
 
-        load += f" --topic crash {CHECKED} {UNTIL_FULL} --max-bytes {crash_mib}M"
+        load += f" --topic crash {CHECKED} {UNTIL_FULL} --max-bytes {size.crash_mib}M"
         crashing = background.submit(lab.bench, broker, load, None, watched=False)
         with broker.connect() as connection:
 
             def is_time() -> bool:
                 stored = sum(wire.offsets(connection, "crash", 16) or [])
-                return crashing.done() or stored >= crash_mib * RECORDS_PER_MIB / 4
+                return crashing.done() or stored >= size.crash_mib * RECORDS_PER_MIB / 4
 
             seconds_until(is_time, "the broker to store a quarter of the load", 0.01)
         peak = broker.peak_mib()
@@ -100,6 +109,7 @@ def overload_once(lab: Lab, rate: int) -> Report:
         if not checked["interruptions"]:
             raise Failure("the load ended before the broker was killed")
         report |= {
+            "idle_mib": idle,
             "peak_mib": peak,
             "peak_mib_after_restart": broker.peak_mib(),
             "checked": checked["records_checked"],
@@ -110,28 +120,26 @@ def overload_once(lab: Lab, rate: int) -> Report:
 
 def overload(lab: Lab) -> Iterator[Row]:
     """Ten times the load that the broker can take, under a small memory limit, and through a kill -9."""
-
-    def limit(broker: Broker) -> None:
-        broker.configure({LIMIT: OVERLOAD_LIMIT_MIB << 20})
-
-    capacity = mid(lab.repeat(lab.turn(f"{BULK} {UNCHECKED}", (0.3, 1), limit)), "mib_per_second")
+    size = Overload(20, 16, 64) if lab.quick else Overload(400, 128, 2048)
+    capacity = mid(lab.repeat(lab.turn(f"{BULK} {UNCHECKED}", (0.3, 1), size.limit)), "mib_per_second")
     due = capacity * OVERLOAD_FACTOR
-    runs = lab.repeat(lambda: overload_once(lab, max(round(due * RECORDS_PER_MIB), 1)))
+    runs = lab.repeat(lambda: overload_once(lab, size, max(round(due * RECORDS_PER_MIB), 1)))
     accepted, unread = mid(runs, "mib_per_second"), mid(runs, "unread_mib")
     lab.note(
         f"Overload: records fall due at {OVERLOAD_FACTOR} times the rate that 4 producers reach. No client can put that "
         "on the wire: once TCP's buffers are full it writes only as fast as the broker reads, and the rest is never "
         "sent. kill -9 tests the process, and not the disk's cache."
     )
-    if unread < OVERLOAD_LIMIT_MIB:
+    if unread < size.limit_mib:
         lab.note(f"Overload: less than {LIMIT} waited to be read, so the generator pressed the broker only lightly.")
 
-    yield Row("Overload, offered by the schedule of 400 producers", due, "MiB/s")
+    yield Row(f"Overload, offered by the schedule of {size.producers} producers", due, "MiB/s")
     yield Row("Overload, sent and accepted", accepted, "MiB/s", "4 producers", capacity, cpu=cpu(runs))
     unsent = Median(100 * run["unsent"] / (run["unsent"] + run["records_stored"]) for run in runs)
     yield Row("Overload, held back by TCP and never sent", unsent, "% of offered")
-    yield Row("Overload, sent and waiting in TCP's buffers", unread, "MiB", LIMIT, OVERLOAD_LIMIT_MIB)
+    yield Row("Overload, sent and waiting in TCP's buffers", unread, "MiB", LIMIT, size.limit_mib)
+    yield Row("Overload, memory before any load", mid(runs, "idle_mib"), "MiB")
     for name, key in [("peak memory", "peak_mib"), ("peak memory after the restart", "peak_mib_after_restart")]:
-        yield Row(f"Overload, {name}", mid(runs, key), "MiB", LIMIT, OVERLOAD_LIMIT_MIB, WITHIN_LIMIT)
+        yield Row(f"Overload, {name}", mid(runs, key), "MiB", LIMIT, size.limit_mib, WITHIN_LIMIT)
     yield Row("Overload, read back and checked after kill -9", mid(runs, "checked"), "records")
     yield Row("Overload, acknowledged and lost", mid(runs, "lost"), "records", target=Target("at most", 0, "figure"))

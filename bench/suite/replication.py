@@ -9,7 +9,8 @@ import wire
 from broker import Broker, Failure, seconds_until
 from figures import against, cpu, mid, mid_if_any, plot
 from lab import Lab, Report
-from results import CORELANE, SHIPPED, Row, Target
+from loads import FLUSH, UNCHECKED, small_batch_load
+from results import CORELANE, FLUSHING, SHIPPED, Row, Target
 
 REPLICATED = "--replication-factor 3 --topic-config min.insync.replicas=2"
 LEVELS = ("0", "1", "all")
@@ -65,6 +66,29 @@ def acks(lab: Lab) -> Iterator[Row]:
                 figure, reference = mid(runs, field, percentile), mid_if_any(peer_runs, field, percentile)
                 name = f"{title}, {TRICKLE_RATE} records/s, {name} {span}"
                 yield Row(name, figure, "µs", SHIPPED, reference, cpu=cpu(runs))
+
+
+def replicated(lab: Lab) -> Iterator[Row]:
+    """Small batches at replication factor 3, beside Kafka."""
+    load = f"{small_batch_load(partitions=60 if lab.quick else 1000)} {UNCHECKED}"
+
+    def measure(brokers: list[Broker], topic: str, warm_for: float, settings: str = "") -> list[Report]:
+        lab.warm_up(brokers, f"{load} --topic {topic} {REPLICATED} {settings}", warm_for)
+        return lab.repeat(lambda: lab.bench(brokers, f"{load} --topic {topic}", (1, 4)))
+
+    with lab.running_cluster() as brokers:
+        ours = measure(brokers, "ours", warm_for=2)
+    shipped: list[Report] = []
+    flushing: list[Report] = []
+    if lab.kafka:
+        with lab.running_cluster(lab.kafka) as brokers:
+            shipped, flushing = measure(brokers, "shipped", 90), measure(brokers, "flushing", 10, FLUSH)
+    title = "Small batches at replication factor 3"
+    peers = (SHIPPED, shipped, Target("at least", 5)), (FLUSHING, flushing, Target("at least", 20))
+    yield from against(title, "per_second", "records/s", ours, *peers)
+    for peer, theirs, _ in peers:
+        figure, reference = mid(ours, "broker", "cpu_us_each"), mid_if_any(theirs, "broker", "cpu_us_each")
+        yield Row(f"{title}, CPU of all brokers", figure, "µs/record", peer, reference)
 
 
 def seconds_until_written(brokers: list[Broker], partitions: int) -> float:

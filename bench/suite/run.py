@@ -15,12 +15,12 @@ import report
 from broker import Failure
 from lab import Lab, say
 from results import Outcome, Results, from_json
-from scenarios import SCENARIOS
+from scenarios import GROUPS, SCENARIOS
 from table import cells, markdown
 
 ROOT = Path(__file__).resolve().parents[2]
 OUTPUT = ROOT / "target" / "bench"
-GIB_NEEDED = 25
+GIB_NEEDED = 30
 
 
 def separate_cpus() -> tuple[int, int]:
@@ -36,12 +36,16 @@ def separate_cpus() -> tuple[int, int]:
 
 
 def parse_arguments() -> argparse.Namespace:
-    listing = "\n".join(f"  {name:20}{scenario.__doc__}" for name, scenario in SCENARIOS.items())
+    listing = "\n\n".join(
+        "\n".join([f"{group} scenarios:", *(f"  {name:21}{it.__doc__}" for name, it in scenarios.items())])
+        for group, scenarios in GROUPS.items()
+    )
     parser = argparse.ArgumentParser(
-        description=__doc__, epilog=f"scenarios:\n{listing}", formatter_class=argparse.RawDescriptionHelpFormatter
+        description=__doc__, epilog=listing, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("--only", action="append", choices=SCENARIOS, metavar="SCENARIO", help="run only this; may be repeated")
+    only = "run only this scenario, or the group `basic` or `long`; may be repeated"
+    add("--only", action="append", choices=[*SCENARIOS, *GROUPS], metavar="NAME", help=only)
     add("--quick", action="store_true", help="one very short run of each, to see that the suite works")
     add("--no-kafka", action="store_true", help="leave out Apache Kafka")
     add("--render", nargs="+", type=Path, metavar="JSON", help="measure nothing: merge saved results, and report them")
@@ -133,7 +137,7 @@ def measure(arguments: argparse.Namespace) -> Results:
             load_cpu=arguments.load_cpu,
             quick=arguments.quick,
         )
-        for name in arguments.only or SCENARIOS:
+        for name in dict.fromkeys(name for it in arguments.only or GROUPS for name in GROUPS.get(it, [it])):
             results[name] = run_scenario(lab, name)
             # After each, so that an interrupted run keeps what it has.
             report.write(results, arguments.output)

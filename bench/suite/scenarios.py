@@ -7,17 +7,20 @@ from collections.abc import Callable, Iterator
 import references
 import wire
 from broker import Failure
-from compaction import compaction, while_cleaning
+from compaction import compaction, compaction_kafka, while_cleaning
 from figures import against, cpu, mid, mid_if_any, note_saturation, plot
 from lab import Lab, Report
+from large_logs import backlog, recovery, retention
+from librdkafka import librdkafka
 from loads import BULK, CHECKED, SINGLE_RECORDS, SMALL_BATCHES, UNCHECKED
 from lookup import key_lookup
 from peer import running_peer
 from preflight import preflight
 from pressure import connections, overload
-from replication import acks, failover
+from replication import acks, failover, replicated
 from results import CORELANE, FLUSHING, SHIPPED, Cpu, Median, Row, Target
-from secured import tls
+from secured import tls, tls_kafka
+from throughput import bulk_live, bulk_sustained, busy_memory, paced_small_batches, scaling, single_records
 from transactions import transactions
 
 COMMITS = "commits --groups 1000 --connections 100 --in-flight 5"
@@ -164,9 +167,12 @@ def stored_offsets(lab: Lab) -> Iterator[Row]:
     yield Row(f"Memory with {stored}", mid(runs, "resident_mib"), "MiB")
 
 
-SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
-    scenario.__name__.replace("_", "-"): scenario
-    for scenario in (
+def by_name(*scenarios: Callable[[Lab], Iterator[Row]]) -> dict[str, Callable[[Lab], Iterator[Row]]]:
+    return {scenario.__name__.replace("_", "-"): scenario for scenario in scenarios}
+
+
+GROUPS = {
+    "basic": by_name(
         bulk,
         latency,
         partitions,
@@ -184,5 +190,21 @@ SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
         failover,
         connections,
         overload,
-    )
+    ),
+    "long": by_name(
+        bulk_live,
+        bulk_sustained,
+        single_records,
+        paced_small_batches,
+        retention,
+        backlog,
+        tls_kafka,
+        replicated,
+        compaction_kafka,
+        busy_memory,
+        recovery,
+        scaling,
+        librdkafka,
+    ),
 }
+SCENARIOS = GROUPS["basic"] | GROUPS["long"]

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from functools import partial
 
 from broker import Broker, free_ports
-from figures import cpu, mid, note_saturation
+from figures import against, cpu, mid, note_saturation
 from lab import Lab
 from loads import BULK, CHECKED, SMALL_BATCHES, UNCHECKED
-from results import Row
+from peer import running_peer
+from results import SHIPPED, Row, Target
 
 LOOPBACK = "subjectAltName=IP:127.0.0.1"
 SELF_SIGNED = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=broker"
@@ -52,3 +53,18 @@ def tls(lab: Lab) -> Iterator[Row]:
         if CHECKED in load:
             read, reference = (mid(runs, "read_back_mib_per_second") for runs in (secured, plain))
             yield Row("Bulk, read back and checked, TLS", read, unit, "plaintext", reference)
+
+
+def tls_kafka(lab: Lab) -> Iterator[Row]:
+    """Small batches with TLS, beside Kafka with TLS and Corelane in the clear."""
+    if not has_openssl(lab):
+        return
+    load, timing, secure = f"{SMALL_BATCHES} {UNCHECKED}", (1, 4), partial(use_tls, lab)
+    with running_peer(lab, secure) as kafka:
+        ours, theirs, plain = lab.in_turn(
+            lab.turn(load, timing, secure), kafka.turn(f"{load} --topic tls", timing, 45), lab.turn(load, timing)
+        )
+    title = "Small batches over TLS"
+    note_saturation(lab, title, ours)
+    peers = (SHIPPED, theirs, Target("at least", 7)), ("Corelane in plaintext", plain, Target("at least", 0.7))
+    yield from against(title, "per_second", "records/s", ours, *peers)

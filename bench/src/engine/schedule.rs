@@ -7,28 +7,35 @@ use super::Nanos;
 pub struct Schedule {
     interval: f64,
     first: f64,
+    /// How many units are due at each time.
+    burst: u64,
 }
 
 impl Schedule {
     /// `phase`, from 0 to 1, staggers senders, so that together they send evenly and not in bursts.
     pub fn new(per_second: f64, phase: f64) -> Self {
         let interval = 1e9 / per_second;
-        Self { interval, first: interval * phase }
+        Self { interval, first: interval * phase, burst: 1 }
+    }
+
+    /// The same rate, with this many units due at once.
+    pub fn in_bursts(self, burst: u64) -> Self {
+        Self { interval: self.interval * burst as f64, first: self.first * burst as f64, burst }
     }
 
     pub fn due(&self, unit: u64) -> Nanos {
-        (self.first + unit as f64 * self.interval) as Nanos
+        (self.first + (unit / self.burst) as f64 * self.interval) as Nanos
     }
 
     /// How many units are due at or before `now`.
     pub fn due_by(&self, now: Nanos) -> u64 {
         // The estimate is corrected against `due`, since the two round differently.
-        let mut count = ((now as f64 - self.first) / self.interval) as u64;
+        let mut count = ((now as f64 - self.first) / self.interval) as u64 * self.burst;
         while count > 0 && self.due(count - 1) > now {
-            count -= 1;
+            count -= self.burst;
         }
         while self.due(count) <= now {
-            count += 1;
+            count += self.burst;
         }
         count
     }
@@ -47,6 +54,13 @@ mod tests {
             assert_eq!(schedule.due_by(schedule.due(unit)), unit + 1, "seed {seed}");
             assert_eq!(schedule.due_by(schedule.due(unit) - 1), unit, "seed {seed}");
         }
+    }
+
+    #[test]
+    fn bursts_keep_the_rate_and_the_stagger() {
+        let schedule = Schedule::new(1e9, 0.5).in_bursts(4);
+        assert_eq!([0, 3, 4, 8].map(|unit| schedule.due(unit)), [2, 2, 6, 10]);
+        assert_eq!([1, 2, 5, 6].map(|now| schedule.due_by(now)), [0, 4, 4, 8]);
     }
 
     #[test]

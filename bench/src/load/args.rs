@@ -66,6 +66,9 @@ pub struct Args {
     /// At a fixed rate, how long a record waits for its request to fill
     #[arg(long, default_value = "0ms", value_parser = duration)]
     pub linger: Duration,
+    /// At a fixed rate, all records of a request are due at once, so every request is full and none waits to fill
+    #[arg(long, conflicts_with = "linger")]
+    pub full_requests: bool,
     /// Requests that each connection may have unanswered
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..=10_000))]
     pub in_flight: u32,

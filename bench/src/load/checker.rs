@@ -26,6 +26,11 @@ impl Checker {
         self.next_offset
     }
 
+    /// Passes over records that are not this run's.
+    pub fn skip_to(&mut self, offset: i64) {
+        self.next_offset = self.next_offset.max(offset);
+    }
+
     /// Takes the partition's next record, and says when it was due.
     pub fn accept(
         &mut self,

@@ -161,6 +161,8 @@ impl<'a> Clients<'a> {
             };
             let share = partitions.len() as f64 / f64::from(topic.partitions) / f64::from(args.producers);
             let schedule = rate.0.map(|rate| Schedule::new(rate as f64 * share, nth as f64 / connections as f64));
+            let burst = if args.full_requests { batching.units_per_request } else { 1 };
+            let schedule = schedule.map(|schedule| schedule.in_bursts(burst));
             let version = connection.version_up_to::<ProduceRequest>(producer::VERSION)?;
             ensure!(version == producer::VERSION, "the broker at {} serves no Produce version 7", connection.address());
             Ok(Sender::new(Link::new(connection)?, producer, batching, schedule))
@@ -176,7 +178,12 @@ impl<'a> Clients<'a> {
             None => Checker::new(*partition, first_offsets[*partition as usize], args.producers),
         };
         let consumer = |share: Share| {
-            Consumer::new(share.connection, topic.name.clone(), payload, share.partitions.iter().map(checker).collect())
+            Consumer::new(
+                share.connection,
+                topic.name.clone(),
+                Some(payload),
+                share.partitions.iter().map(checker).collect(),
+            )
         };
         shares.into_iter().map(consumer).collect()
     }

@@ -24,10 +24,13 @@ const PARTITION_MAX_BYTES: i32 = 1 << 20;
 pub struct Consumer<'a> {
     /// In order of partition.
     pub checkers: Vec<Checker>,
+    /// Of the batches that were read without a payload.
+    pub skimmed_bytes: u64,
     link: Link,
     version: i16,
     topic: TopicName,
-    payload: &'a Payload,
+    /// `None` for records that others wrote, of which only the CRC can be checked.
+    payload: Option<&'a Payload>,
     /// The session's id and the next request's epoch. Without a session, each request lists every partition.
     session: Option<(i32, i32)>,
     /// Indexes of the checkers whose offsets the session has not yet been told.
@@ -38,9 +41,15 @@ pub struct Consumer<'a> {
 }
 
 impl<'a> Consumer<'a> {
-    pub fn new(connection: Connection, topic: TopicName, payload: &'a Payload, checkers: Vec<Checker>) -> Result<Self> {
+    pub fn new(
+        connection: Connection,
+        topic: TopicName,
+        payload: Option<&'a Payload>,
+        checkers: Vec<Checker>,
+    ) -> Result<Self> {
         Ok(Self {
             checkers,
+            skimmed_bytes: 0,
             version: connection.version_up_to::<FetchRequest>(MAX_VERSION)?,
             link: Link::new(connection)?,
             topic,
@@ -97,10 +106,15 @@ impl<'a> Consumer<'a> {
             let checker = &mut self.checkers[index];
             let before = checker.next_offset();
             let records = data.records.as_deref().unwrap_or_default();
-            let mut timed = |due: Nanos| meter.end_to_end.record(arrived.saturating_sub(due), 1);
-            read(records, checker, self.payload, &mut self.scratch, &mut timed)?;
-            if checker.next_offset() != before {
+            if let Some(payload) = self.payload {
+                let mut timed = |due: Nanos| meter.end_to_end.record(arrived.saturating_sub(due), 1);
+                read(records, checker, payload, &mut self.scratch, &mut timed)?;
                 meter.counts.consumed += (checker.next_offset() - before) as u64;
+            } else {
+                self.skimmed_bytes += skim(records, checker)?;
+                meter.counts.acknowledged += (checker.next_offset() - before) as u64;
+            }
+            if checker.next_offset() != before {
                 self.advanced.push(index);
             }
         }
@@ -128,6 +142,20 @@ fn read(
         }
     }
     Ok(())
+}
+
+/// Verifies the fetched batches' CRCs, and returns their size.
+fn skim(bytes: &[u8], checker: &mut Checker) -> Result<u64, Mismatch> {
+    let mut size = 0;
+    for batch in batches(bytes) {
+        let (partition, offset) = (checker.partition(), checker.next_offset());
+        let damaged = |error| Mismatch(format!("partition {partition}, offset {offset}: {error}"));
+        let batch = batch.map_err(damaged)?;
+        batch.verify_crc().map_err(damaged)?;
+        checker.skip_to(batch.header().base_offset + i64::from(batch.header().last_offset_delta) + 1);
+        size += batch.bytes().len() as u64;
+    }
+    Ok(size)
 }
 
 impl Actor for Consumer<'_> {

@@ -4,6 +4,7 @@ mod args;
 mod checker;
 mod clients;
 mod consumer;
+pub mod drain;
 mod payload;
 mod producer;
 mod resend;

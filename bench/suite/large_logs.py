@@ -1,0 +1,161 @@
+"""What stored data costs: deleting it, reading it back cold, and starting with it after a crash."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import wire
+from broker import Broker, Failure
+from figures import against, cpu, mid, mid_if_any, plot
+from lab import Lab, Report
+from loads import BULK, UNCHECKED, UNTIL_FULL
+from peer import Peer, come_to_rest, running_peer
+from results import CORELANE, SHIPPED, Cpu, Row, Target
+
+PARTITIONS = 16
+STEADY = f"--producers 4 --partitions {PARTITIONS} --record-size 1K --batch-records 16 --full-requests {UNCHECKED}"
+# It then has the core only while the producers' generator sleeps, and adds nothing to their latency.
+WHEN_IDLE = ["chrt", "--idle", "0"]
+
+
+def retention(lab: Lab) -> Iterator[Row]:
+    """Latency at 100 MiB/s before a topic reaches retention.bytes, and while its segments are being deleted."""
+    mib_per_second, segment_mib, kept_mib = (16, 1, 4) if lab.quick else (100, 16, 96)
+    settings = f"--topic-config segment.bytes={segment_mib << 20} --topic-config retention.bytes={kept_mib << 20}"
+    load, timing = f"--topic kept {STEADY} --rate {mib_per_second * 1024}", (2, 8)
+
+    def once() -> tuple[Report, Report]:
+        with lab.corelane_broker() as broker:
+            broker.configure({"log.retention.check.interval.ms": 100 if lab.quick else 1000})
+            broker.start()
+
+            def deleted() -> int:
+                with broker.connect() as connection:
+                    return sum(wire.offsets(connection, "kept", PARTITIONS, wire.EARLIEST) or [])
+
+            before = lab.bench(broker, f"{load} {settings}", timing)
+            if deleted():
+                raise Failure("segments were deleted before the topic reached its limit")
+            # A segment goes once the rest reach the limit. Stop just there, so that deleting has no backlog.
+            room = PARTITIONS * (kept_mib + segment_mib) - before["records_stored"] // 1024
+            lab.bench(broker, f"--topic kept {BULK} {UNCHECKED} {UNTIL_FULL} --max-bytes {room}M", None)
+            during = lab.bench(broker, load, timing)
+            during["deleted_mib"] = deleted() / 1024
+            if not during["deleted_mib"]:
+                raise Failure("no segment was deleted after the topic reached its limit")
+        return before, during
+
+    before, during = map(list, zip(*lab.repeat(once), strict=True))
+    title, earlier = f"{mib_per_second} MiB/s while retention deletes", "before the limit"
+    plot(lab, f"{title}: acknowledgement", {CORELANE: during, earlier: before})
+    for percentile, name, target in [("p50", "median", None), ("p99", "p99", Target("at most", 1.2))]:
+        figure, reference = (mid(runs, "ack_latency_us", percentile) for runs in (during, before))
+        yield Row(f"{title}, {name} ack", figure, "µs", earlier, reference, target, cpu(during))
+    yield Row(f"Deleted meanwhile, in segments of {segment_mib} MiB", mid(during, "deleted_mib"), "MiB")
+
+
+def evict(lab: Lab, broker: Broker, topic: str) -> None:
+    """Drops a topic's files from the page cache, which needs no root once they are synced."""
+    lab.output(["sync", "--file-system", str(broker.home)], lab.load_cpu)
+    for segment in (broker.home / "data").glob(f"{topic}-*/*.log"):
+        with segment.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def backlog_turn(lab: Lab, broker: Broker, live: str) -> Callable[[], Report]:
+    """Each run's report is the drain's, with those of the producers `before` and `during` it."""
+    drain = "drain --topic backlog"
+    evict(lab, broker, "backlog")
+    # The backlog lasts at least this long, since it is read no faster with producers than without.
+    seconds = min(lab.bench(broker, drain, None)["seconds"], 5)
+    lab.runs[-1]["warm_up"] = True
+    window = f"{live} --warmup {0.15 * seconds:.3f}s --duration {0.7 * seconds:.3f}s"
+
+    def once() -> Report:
+        evict(lab, broker, "backlog")
+        before = lab.bench(broker, window, None)
+        with lab.background() as background:
+            reading = background.submit(lab.bench, broker, f"{drain} --duration {seconds:.3f}s", None, under=WHEN_IDLE)
+            during = lab.bench(broker, window, None)
+        lab.output(["sync", "--file-system", str(broker.home)], lab.load_cpu)
+        return reading.result() | {"before": before, "during": during}
+
+    return once
+
+
+def backlog(lab: Lab) -> Iterator[Row]:
+    """Reading a backlog of 8 GiB that is in no cache while producers write 20 MiB/s, beside Kafka."""
+    if shutil.which(WHEN_IDLE[0]) is None:
+        lab.note("Skipped the backlog: chrt is not installed.")
+        return
+    size, mib_per_second = ("256M", 4) if lab.quick else ("8G", 20)
+    fill = f"--topic backlog {BULK} {UNCHECKED} {UNTIL_FULL} --max-bytes {size}"
+    live = f"--topic live {STEADY} --rate {mib_per_second * 1024} --spin 0us"
+    with running_peer(lab) as kafka, lab.corelane_broker() as broker:
+        broker.start()
+        lab.bench(broker, fill, None)
+        # This empties its own cache.
+        broker.stop()
+        broker.start()
+        lab.warm_up(broker, live, 1)
+        our_turn, their_turn = backlog_turn(lab, broker, live), None
+        if kafka.broker:
+            lab.bench(kafka.broker, fill, None)
+            kafka.warm_up(live, 10)
+            their_turn = backlog_turn(lab, kafka.broker, live)
+        ours, theirs = lab.in_turn(our_turn, their_turn)
+    lab.note("The backlog is dropped from the page cache before each run. A virtual disk's host may still cache it.")
+
+    title = "Draining a cold backlog"
+    yield from against(title, "mib_per_second", "MiB/s", ours, (SHIPPED, theirs, Target("at least", 1.5)))
+    series: dict[str, list[Report]] = {}
+    for name, runs, target in [(CORELANE, ours, Target("at most", 1.5)), (SHIPPED, theirs, None)]:
+        if runs:
+            during, before = ([run[when] for run in runs] for when in ("during", "before"))
+            series |= {name: during, f"{name}, before": before}
+            figure, reference = (mid(reports, "ack_latency_us", "p99") for reports in (during, before))
+            yield Row(f"{title}, p99 ack at {mib_per_second} MiB/s, {name}", figure, "µs", "before", reference, target)
+    plot(lab, f"{title}: acknowledgement of {mib_per_second} MiB/s", series)
+
+
+def crash_turn(lab: Lab, broker: Broker, partitions: int, mib: int) -> Callable[[], Report]:
+    """Fills the broker. Each run then writes a little more, kills it at once, and times its return."""
+    load = f"--topic stored --partitions {partitions} --partitions-per-request 4 --batch-records 64 {UNCHECKED}"
+    lab.bench(broker, f"{load} {UNTIL_FULL} --max-bytes {mib}M", None)
+
+    def once() -> Report:
+        lab.bench(broker, f"{load} {UNTIL_FULL} --max-bytes {min(mib // 4, 256)}M", None)
+        with broker.connect() as connection:
+            ends = wire.offsets(connection, "stored", partitions)
+        if ends is None:
+            raise Failure("the broker did not serve every partition before it was killed")
+        broker.kill()
+        broker.launch()
+        seconds = broker.wait_until(lambda connection: wire.offsets(connection, "stored", partitions) == ends)
+        report = {"tool": "suite", "on": broker.home.name, "mib": mib, "seconds": seconds, "cpu": broker.cpu_seconds()}
+        lab.runs.append(report)
+        come_to_rest(lab, broker)
+        return report
+
+    return once
+
+
+def recovery(lab: Lab) -> Iterator[Row]:
+    """From a start after kill -9 until 1,000 partitions with 10 GiB are served, beside Kafka and a tenth of the data."""
+    partitions, mib = (100, 160) if lab.quick else (1000, 10 << 10)
+
+    def crashes(kafka: Peer, size: int) -> list[list[Report]]:
+        with lab.corelane_broker() as broker:
+            broker.start()
+            turn = partial(crash_turn, lab, partitions=partitions, mib=size)
+            return lab.in_turn(turn(broker), turn(kafka.broker) if kafka.broker else None)
+
+    small, _ = crashes(Peer(lab, None), mib // 10)
+    with running_peer(lab) as kafka:
+        ours, theirs = crashes(kafka, mib)
+    lab.note("A broker is ready once every partition ends where it did before the kill. The page cache is kept.")
+    title = f"Ready after kill -9 with {mib:,} MiB in {partitions:,} partitions"
+    figure, spent = mid(ours, "seconds"), Cpu(f"{mid(ours, 'cpu'):.2f} s")
+    yield Row(title, figure, "s", SHIPPED, mid_if_any(theirs, "seconds"), Target("at most", 0.05), spent)
+    yield Row(title, figure, "s", "a tenth of the data", mid(small, "seconds"), Target("at most", 10), spent)
