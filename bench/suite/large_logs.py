@@ -27,7 +27,8 @@ def retention(lab: Lab) -> Iterator[Row]:
 
     def once() -> tuple[Report, Report]:
         with lab.corelane_broker() as broker:
-            broker.configure({"log.retention.check.interval.ms": 100 if lab.quick else 1000})
+            check_ms = 100 if lab.quick else 1000
+            broker.configure({"log.retention.check.interval.ms": check_ms, "log.initial.task.delay.ms": 0})
             broker.start()
 
             def deleted() -> int:
