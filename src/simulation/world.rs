@@ -160,6 +160,8 @@ impl World {
             for (index, running) in &process.replicas {
                 let (replica, end) = (&running.replica, node.disk.logs[index].end());
                 lines.push(format!("  {index}: {} of {end} committed, {:?}", replica.high_watermark(), replica.info()));
+                let open = node.disk.logs[index].state().ledger.transactions.open();
+                lines.extend((!open.is_empty()).then(|| format!("     open: {open:?}")));
             }
         }
         lines.join("\n")

@@ -159,6 +159,8 @@ impl Transactions {
     fn abort_timed_out(&mut self) {
         for id in self.ongoing.clone() {
             let Some(entry) = self.ids.get_mut(&id) else { continue };
+            // The clock of an earlier coordinator may have been ahead, and readers must not wait for ours to catch up.
+            entry.stored.started_at = entry.stored.started_at.min(self.now.unix_ms);
             let Transaction { started_at, timeout_ms, .. } = entry.stored;
             if started_at.saturating_add(timeout_ms.into()) < self.now.unix_ms {
                 tracing::info!("the transaction of {id:?} is aborted: it was open for more than {timeout_ms} ms");

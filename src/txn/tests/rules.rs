@@ -188,6 +188,20 @@ fn a_timeout_counts_from_the_first_partition_across_coordinators() {
 }
 
 #[test]
+fn a_transaction_begun_by_a_clock_that_was_ahead_still_times_out() {
+    let mut rig = Rig::at_epoch(0);
+    rig.wait(3600);
+    rig.add(producer(1, 0), 0).unwrap();
+    rig.now = Duration::ZERO;
+    rig.restart();
+    rig.wait(10);
+    rig.wait(59);
+    assert_eq!(rig.state(), Some(State::Ongoing));
+    rig.wait(11);
+    assert_eq!(rig.state(), Some(State::PrepareAbort));
+}
+
+#[test]
 fn an_id_expires_only_when_idle() {
     const EIGHT_DAYS: u64 = 8 * 24 * 3600;
     let mut rig = Rig::at_epoch(0);
