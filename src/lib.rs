@@ -30,3 +30,5 @@ mod txn;
 
 #[doc(hidden)]
 pub use cli::main;
+#[doc(hidden)]
+pub use metrics::CountingAllocator;

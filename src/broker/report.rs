@@ -13,7 +13,7 @@ use super::cleaning::situation;
 use super::questions::Ask;
 use crate::cleaner::OFFSETS_UNKNOWN;
 use crate::group::Position;
-use crate::metrics::{self, Requests, Stages, Traffic, Turns};
+use crate::metrics::{self, Requests, Stages, Traffic, Turns, Work};
 use crate::partition::{LogId, Partition};
 use crate::runtime::{now_ms, timeout, yield_now};
 
@@ -26,6 +26,7 @@ const SHARD_PATIENCE: Duration = Duration::from_secs(1);
 pub struct ShardReport {
     pub index: usize,
     pub turns: Turns,
+    pub work: Work,
     pub requests: Requests,
     pub stages: Stages,
     /// Name, bytes used, and limit.
@@ -82,6 +83,7 @@ impl Shard {
         let mut report = ShardReport {
             index: self.index,
             turns: Turns::of_this_thread(),
+            work: Work::of_this_thread(),
             requests: Requests::of_this_thread(),
             stages: Stages::of_this_thread(),
             memory: self.memory(),

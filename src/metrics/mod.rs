@@ -7,6 +7,7 @@ mod stages;
 mod text;
 mod traffic;
 mod turns;
+mod work;
 
 pub use events::{Counter, count, count_by};
 pub use latency::{Latency, Resolution};
@@ -15,3 +16,4 @@ pub use stages::{Replicating, RoundTimer, Stage, Stages, SyncTimer, time_stage};
 pub use text::{Exposition, short_label};
 pub use traffic::{Traffic, count_traffic, retain_traffic, traffic};
 pub use turns::{Turns, time_poll, turn_began};
+pub use work::{CountingAllocator, Work, count_submission};

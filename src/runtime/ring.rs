@@ -12,6 +12,7 @@ use futures::channel::oneshot;
 use io_uring::{EnterFlags, IoUring, squeue};
 
 use super::Event;
+use crate::metrics::count_submission;
 
 const DEPTH: u32 = 256;
 /// Kernel workers per shard, for syncs, splices and writes that extend a file.
@@ -114,6 +115,7 @@ pub async unsafe fn run<R: 'static>(entry: squeue::Entry, resources: R) -> (io::
     // SAFETY: the slot holds the resources until the completion arrives, whatever becomes of this future.
     let pushed = unsafe { ring.uring.borrow_mut().submission().push(&entry.user_data(slot as u64)) };
     pushed.expect("the queue has an entry for every slot");
+    count_submission();
     let (result, resources) = outcome.await.expect("the ring is never dropped");
     let result = usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result));
     (result, *resources.downcast().expect("the slot holds what was put in it"))

@@ -16,6 +16,10 @@ pub fn write(out: &mut Exposition, sources: &[Source<ShardReport>], reports: &[&
     out.by("shard", each(|turns| turns.stalls as f64));
     out.counter("corelane_shard_stalled_seconds_total", "The length of those stalls.");
     out.by("shard", each(|turns| turns.stalled.as_secs_f64()));
+    out.counter("corelane_shard_allocations_total", "Heap allocations of the shard.");
+    out.by("shard", reports.iter().map(|it| (it.index.to_string(), it.work.allocations)));
+    out.counter("corelane_shard_ring_submissions_total", "Operations that it gave to io_uring.");
+    out.by("shard", reports.iter().map(|it| (it.index.to_string(), it.work.ring_submissions)));
 
     let pools = || reports.iter().flat_map(|it| it.memory.iter().map(|pool| (it.index.to_string(), pool)));
     out.gauge("corelane_memory_used_bytes", "What a shard uses of one part of memory.limit.bytes.");
