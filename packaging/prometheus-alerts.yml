@@ -115,6 +115,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} refuses connections"
+      - alert: CorelaneCoordinatorFull
+        expr: increase(corelane_coordinator_full_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has no room for more groups or transactional ids"
       - alert: CorelaneLoginsFail
         expr: rate(corelane_failed_logins_total[5m]) > 1
         for: 10m

@@ -15,6 +15,7 @@ mod metrics;
 mod net;
 mod partition;
 mod protocol;
+mod quota;
 #[doc(hidden)]
 pub mod record;
 mod replication;

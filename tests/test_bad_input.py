@@ -166,6 +166,30 @@ def test_clients_that_never_read_take_bounded_memory(make_broker, cleanup):
     assert broker.peak_memory() < MEMORY_LIMIT + 64 * MIB
 
 
+def test_clients_that_send_a_byte_at_a_time_take_little_and_hold_up_nobody(make_broker, cleanup):
+    broker = make_broker(SETTINGS).start()
+    slow = [cleanup.enter_context(broker.connect()) for _ in range(200)]
+    for client in slow:
+        client.socket.sendall(struct.pack(">ihh", MAX_REQUEST, PRODUCE, 12))
+    for _ in range(3):
+        for client in slow:
+            client.socket.sendall(b"\0")
+        assert_serves_others(broker, bytes(500_000))
+    assert "stalled" not in broker.log(), "the others were served only once these had been dropped"
+    assert broker.peak_memory() < MEMORY_LIMIT
+
+
+def test_a_client_that_reads_no_answers_is_no_longer_read_from(make_broker):
+    broker = make_broker(SETTINGS | {"socket.send.buffer.bytes": 8192, "socket.receive.buffer.bytes": 8192}).start()
+    with broker.connect(timeout=1) as deaf:
+        requests = deaf.frame("api_versions", 0) * 10_000
+        with pytest.raises(TimeoutError):
+            for _ in range(MEMORY_LIMIT // len(requests)):
+                deaf.socket.sendall(requests)
+        assert_serves_others(broker)
+    assert broker.peak_memory() < MEMORY_LIMIT
+
+
 def test_clients_that_vanish_leave_no_descriptors_behind(broker, raw):
     topic = raw.create_topic()
     before = broker.open_files()

@@ -76,6 +76,8 @@ def requests(topic):
         "delete_acls": ("alter cluster", {"filters": [EVERY_ACL | {"principal_filter": "User:bob"}]}),
         "describe_user_scram_credentials": ("describe cluster", {}),
         "alter_user_scram_credentials": ("alter cluster", {"deletions": [{"name": "bob", "mechanism": 1}]}),
+        "describe_client_quotas": ("describe_configs cluster", {}),
+        "alter_client_quotas": ("alter_configs cluster", {"entries": [{"entity": [{"entity_type": "user"}]}]}),
         "delete_topics": ("delete topic", {"topic_names": [name], "topics": [{"name": name}], "timeout": TIMEOUT}),
     }
 

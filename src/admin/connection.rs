@@ -21,6 +21,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::reply::Refusal;
 use super::{Admin, routes};
+use crate::metrics::{Counter, count};
 use crate::security::audit;
 use crate::tls::{self, Acceptor};
 
@@ -43,9 +44,15 @@ pub async fn accept_loop(listener: TcpListener, tls: Option<Arc<Acceptor>>, admi
                 Some(tls) => drop(spawn_local(serve_with_tls(stream, tls.clone(), admin.clone(), slot.clone()))),
                 None => drop(spawn_local(serve(stream, peer.ip(), admin.clone(), slot.clone()))),
             },
-            // Saying why would take a handshake.
-            Ok(_) if tls.is_some() => {}
-            Ok((stream, _)) => turn_away(stream, max_connections),
+            Ok((stream, peer)) => {
+                count(Counter::RefusedConnection);
+                let line = format_args!("refused an HTTP connection from {peer}: the limit is {max_connections}");
+                audit::over_limit(peer.ip(), line);
+                // Under TLS, saying why would take a handshake.
+                if tls.is_none() {
+                    turn_away(stream, max_connections);
+                }
+            }
             Err(error) => {
                 if !was_failing {
                     tracing::warn!("cannot accept an HTTP connection: {error}");

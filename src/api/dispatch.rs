@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
@@ -15,12 +16,22 @@ use crate::protocol::decode_header;
 use crate::replication::HELLO_KEY;
 use crate::security::Principal;
 
-pub struct Dispatcher(Rc<Client>);
+pub struct Dispatcher {
+    client: Rc<Client>,
+    /// The connection is beyond a limit, and ends unless it greets as a broker.
+    only_for_brokers: bool,
+}
 
 impl Dispatcher {
     /// `principal` is the one that the transport has established.
-    pub fn new(shard: Rc<Shard>, listener: Arc<str>, peer: SocketAddr, principal: Principal) -> Self {
-        Self(Rc::new(Client::new(shard, listener, peer, principal)))
+    pub fn new(
+        shard: Rc<Shard>,
+        listener: Arc<str>,
+        peer: SocketAddr,
+        principal: Principal,
+        only_for_brokers: bool,
+    ) -> Self {
+        Self { client: Rc::new(Client::new(shard, listener, peer, principal)), only_for_brokers }
     }
 }
 
@@ -30,26 +41,34 @@ impl Service for Dispatcher {
     }
 
     fn probation(&self) -> Result<Option<Probation>, Close> {
-        self.0.probation()
+        self.client.probation()
+    }
+
+    fn take_pause(&self) -> Option<Instant> {
+        self.client.muted_until.take()
     }
 
     fn dispatch(&self, mut frame: Bytes) -> Result<Reply, Close> {
-        if self.0.session.borrow().awaits_bare_token() {
-            return Ok(security::bare_token(self.0.clone(), frame));
+        if self.client.session.borrow().awaits_bare_token() {
+            return Ok(security::bare_token(self.client.clone(), frame));
         }
         let Some(&[k0, k1, v0, v1, c0, c1, c2, c3]) = frame.first_chunk() else {
             return Err(Close::Because(format!("it sent a request of {} bytes, too few for a header", frame.len())));
         };
         let (key, version) = (i16::from_be_bytes([k0, k1]), i16::from_be_bytes([v0, v1]));
-        self.0.check_login(key)?;
+        self.client.check_login(key)?;
         if key == HELLO_KEY {
-            return Err(peer::greeted(&self.0, &frame));
+            return Err(peer::greeted(&self.client, &frame));
+        }
+        if self.only_for_brokers && self.client.probation()?.is_none() {
+            return Err(Close::Quietly);
         }
         let correlation_id = i32::from_be_bytes([c0, c1, c2, c3]);
         let unsupported = || Close::Because(format!("its {} is not supported", describe(key, version)));
         let (route, api) =
             routes().find(|route| route.key == key).zip(ApiKey::try_from(key).ok()).ok_or_else(unsupported)?;
-        let mut cx = Context { route, version, correlation_id, client_id: Default::default(), client: self.0.clone() };
+        let mut cx =
+            Context { route, version, correlation_id, client_id: Default::default(), client: self.client.clone() };
         if !route.versions.contains(&version) {
             return (api == ApiKey::ApiVersions).then(|| api_versions::unsupported_version(cx)).ok_or_else(unsupported);
         }

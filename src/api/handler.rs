@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::ResponseHeader;
@@ -71,6 +72,8 @@ pub struct Client {
     pub caller: RefCell<Caller>,
     pub session: RefCell<Session>,
     pub fetch_session: RefCell<Option<FetchSession>>,
+    /// Set by a request that was over its quota.
+    pub muted_until: Cell<Option<Instant>>,
     complained: Cell<bool>,
 }
 
@@ -79,7 +82,8 @@ impl Client {
         let caller = RefCell::new(Caller { principal, host: peer.ip() });
         let has_sasl = shard.node.config.listeners.iter().any(|it| *it.name == *listener && it.protocol.has_sasl());
         let session = RefCell::new(Session::new(has_sasl));
-        Self { shard, listener, peer, caller, session, fetch_session: RefCell::new(None), complained: Cell::new(false) }
+        let (fetch_session, muted_until, complained) = Default::default();
+        Self { shard, listener, peer, caller, session, fetch_session, muted_until, complained }
     }
 
     /// Logs the first thing that this connection was refused. The client is told of each.

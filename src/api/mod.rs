@@ -17,6 +17,7 @@ mod peer;
 mod produce;
 mod scatter;
 mod security;
+mod throttle;
 mod txn;
 
 use kafka_protocol::messages::{

@@ -26,6 +26,7 @@ use crate::config::BrokerConfig;
 use crate::coordinator::Service;
 use crate::group::GroupService;
 use crate::partition::{LogId, Partitions};
+use crate::quota::Meters;
 use crate::replication::{Channel, Hello, Purpose, Replication};
 use crate::runtime::{Budget, Helper, Mailbox, Released};
 use crate::storage::{StorageError, owner_shard};
@@ -35,7 +36,7 @@ thread_local! {
     static CURRENT: OnceCell<Rc<Shard>> = const { OnceCell::new() };
 }
 
-/// What all shards share. Nothing in it changes.
+/// What all shards share. Only the meters change.
 #[derive(Clone)]
 pub struct Node {
     pub config: Arc<BrokerConfig>,
@@ -43,6 +44,7 @@ pub struct Node {
     /// One for each data shard.
     pub mailboxes: Arc<[Mailbox]>,
     pub cleaners: Cleaners,
+    pub meters: Arc<Meters>,
 }
 
 impl Node {

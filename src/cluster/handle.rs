@@ -9,7 +9,8 @@ use super::driver::{Answer, Command};
 use super::error::Refusal;
 use super::image::{Image, Topic};
 use super::operations::{
-    ConfigChange, ConfigResource, Elected, Election, NewPartitions, NewTopic, Reassignment, TopicRef, UserChange,
+    ConfigChange, ConfigResource, Elected, Election, NewPartitions, NewTopic, QuotaChange, Reassignment, TopicRef,
+    UserChange,
 };
 use super::request::{Change, QuorumStatus, Reply, Request};
 use crate::config::BrokerConfig;
@@ -72,6 +73,10 @@ impl ControllerHandle {
 
     pub async fn alter_users(&self, changes: Vec<UserChange>) -> Vec<Result<(), Refusal>> {
         self.results(changes.len(), Request::Change(Change::AlterUsers(changes))).await
+    }
+
+    pub async fn alter_quotas(&self, changes: Vec<QuotaChange>, validate_only: bool) -> Vec<Result<(), Refusal>> {
+        self.results(changes.len(), request(Change::AlterQuotas(changes), validate_only)).await
     }
 
     pub async fn reassign(&self, moves: Vec<Reassignment>) -> Vec<Result<(), Refusal>> {

@@ -15,6 +15,7 @@ use uuid::Uuid;
 use super::error::Refusal;
 use crate::config::{Overrides, TopicConfig};
 use crate::partition::{Incarnation, LogId, PartitionInfo};
+use crate::quota::Quotas;
 use crate::security::acl::Acls;
 use crate::security::scram::Users;
 
@@ -33,6 +34,7 @@ pub struct Image {
     pub(super) next_producer_id: i64,
     pub(super) acls: Acls,
     pub(super) users: Users,
+    pub(super) quotas: Quotas,
     /// Shared by the topics that override nothing; worked out when the first needs it.
     pub(super) plain_config: Option<Arc<TopicConfig>>,
     by_name: FastMap<Arc<str>, Arc<Topic>>,
@@ -135,6 +137,10 @@ impl Image {
     pub fn broker_overrides(&self, broker: Option<i32>) -> &Overrides {
         static NONE: Overrides = Overrides::new();
         self.broker_overrides.get(&broker).map_or(&NONE, |overrides| overrides)
+    }
+
+    pub fn quotas(&self) -> &Quotas {
+        &self.quotas
     }
 
     pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {

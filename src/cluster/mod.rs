@@ -22,7 +22,7 @@ pub use image::{Broker, Endpoint, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topi
 pub use member::Stage;
 pub use operations::{
     ConfigChange, ConfigEdit, ConfigResource, Election, Layout, MAX_PARTITIONS_PER_REQUEST, NewPartitions, NewTopic,
-    Reassignment, Registration, TopicRef, UserChange, validate_topic_name,
+    QuotaChange, Reassignment, Registration, TopicRef, UserChange, validate_topic_name,
 };
 pub use request::{QuorumMember, QuorumStatus};
 // What a simulation needs to stand in for the driver.

@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::{Broker, PartitionInfo};
 use crate::config::Overrides;
+use crate::quota::{Entity, Rates};
 use crate::security::Secret;
 use crate::security::acl::Acl;
 use crate::security::scram::Credential;
@@ -63,6 +64,11 @@ pub enum Record {
         credentials: Vec<Credential>,
     },
     DecoyKey(Secret),
+    /// Without any rate, the quota is removed.
+    Quota {
+        entity: Entity,
+        rates: Rates,
+    },
 }
 
 /// The records of one Raft entry take effect together or not at all.
@@ -79,6 +85,7 @@ mod tests {
     use super::*;
     use crate::cluster::image::Endpoint;
     use crate::partition::Incarnation;
+    use crate::quota::Party;
 
     #[test]
     fn the_stored_form_does_not_change() {
@@ -106,7 +113,7 @@ mod tests {
         };
         let partitions = || vec![partition.clone()];
         let overrides = || Overrides::from([("k".into(), "v".into())]);
-        let forms: [(Record, &[u8]); 11] = [
+        let forms: [(Record, &[u8]); 12] = [
             (Record::ClusterId(id), b"\x00\x100123456789abcdef"),
             (Record::Broker(broker), b"\x01\x02\x00\x01\x01L\x01h\x09\x07\x02\x01\x01d\x01b\x01"),
             (Record::NewLeaderEpochs { leader: 1 }, b"\x02\x02"),
@@ -127,6 +134,13 @@ mod tests {
                 b"\x09\x100123456789abcdef\x01\x02\x02\x04\x08\x02\x02\x06\x01\x02\x00\x01\x06\x00",
             ),
             (Record::RemoveBroker { id: 1 }, b"\x0a\x02"),
+            (
+                Record::Quota {
+                    entity: Entity { user: Party::Named("u".into()), client_id: Party::Default },
+                    rates: [Some(5), None],
+                },
+                b"\x0f\x02\x01u\x01\x01\x05\x00",
+            ),
         ];
         for (record, form) in forms {
             let (records, form) = (vec![record], [b"\x01", form].concat());

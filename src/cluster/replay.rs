@@ -42,6 +42,7 @@ impl Image {
             Record::RemoveAcl(acl) => self.acls.remove(&acl)?,
             Record::User { name, credentials } => self.users.set(&name, credentials),
             Record::DecoyKey(key) => self.users.decoy_key = Some(key),
+            Record::Quota { entity, rates } => self.quotas.set(&entity, rates),
         }
         Some(())
     }
@@ -64,6 +65,7 @@ impl Image {
         records
             .extend(self.users.iter().map(|(name, all)| Record::User { name: name.into(), credentials: all.into() }));
         records.extend(self.users.decoy_key.clone().map(Record::DecoyKey));
+        records.extend(self.quotas.iter().map(|(entity, rates)| Record::Quota { entity, rates }));
         records
     }
 

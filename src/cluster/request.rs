@@ -12,7 +12,8 @@ use uuid::Uuid;
 use super::error::Refusal;
 use super::image::{Image, Topic};
 use super::operations::{
-    ConfigChange, ConfigResource, Draft, Elected, Election, NewPartitions, NewTopic, Reassignment, TopicRef, UserChange,
+    ConfigChange, ConfigResource, Draft, Elected, Election, NewPartitions, NewTopic, QuotaChange, Reassignment,
+    TopicRef, UserChange,
 };
 use super::quorum::Urgency;
 use crate::config::{BrokerConfig, Overrides, TopicConfig};
@@ -43,6 +44,7 @@ pub enum Change {
     CreateAcls(Vec<Acl>),
     DeleteAcls(Vec<Filter>),
     AlterUsers(Vec<UserChange>),
+    AlterQuotas(Vec<QuotaChange>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -112,6 +114,7 @@ impl Change {
             Self::CreateAcls(acls) => Reply::Results(acls.into_iter().map(|acl| draft.create_acl(acl)).collect()),
             Self::DeleteAcls(filters) => Reply::Acls(draft.delete_acls(filters)),
             Self::AlterUsers(changes) => Reply::Results(changes.into_iter().map(|it| draft.alter_user(it)).collect()),
+            Self::AlterQuotas(changes) => Reply::Results(changes.into_iter().map(|it| draft.alter_quota(it)).collect()),
             Self::Reassign(moves) => Reply::Results(draft.reassign(moves)),
             Self::UnregisterBroker(id) => Reply::Results(vec![draft.unregister_broker(id)]),
         }

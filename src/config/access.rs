@@ -53,7 +53,8 @@ impl AccessConfig {
     pub(super) fn new(config: &BrokerConfig) -> Result<Self, ConfigError> {
         let given = &config.given;
         refuse_plug_ins(given)?;
-        let mut access = Self { authorizer: authorizer(given)?, ..Self::default() };
+        let mut access =
+            Self { authorizer: authorizer(given)?, sasl: BTreeMap::new(), used: config.limits.used.clone() };
         for listener in config.listeners.iter().chain(&config.controller_listener).filter(|it| it.protocol.has_sasl()) {
             let sasl = ListenerSettings { given, listener: &listener.name, used: &mut access.used }.sasl()?;
             access.sasl.insert(listener.name.clone(), sasl);

@@ -7,8 +7,8 @@ use super::given::Given;
 use super::listeners::{host_and_port, listeners};
 use super::setting::cpus;
 use super::{
-    AccessConfig, ConfigError, Overrides, QuorumConfig, ReplicationConfig, TopicConfig, TransactionConfig,
-    TransportConfig,
+    AccessConfig, ConfigError, LimitsConfig, Overrides, QuorumConfig, ReplicationConfig, TopicConfig,
+    TransactionConfig, TransportConfig,
 };
 use crate::security::Protocol;
 
@@ -50,6 +50,7 @@ pub struct BrokerConfig {
     /// `max.incremental.fetch.session.cache.slots`
     pub fetch_session_slots: usize,
     pub producer_id_expiration_ms: i64,
+    pub producer_state_max_entries: u64,
     pub max_request_partition_size_limit: usize,
     pub retention_check_interval: Duration,
     pub initial_task_delay: Duration,
@@ -57,6 +58,7 @@ pub struct BrokerConfig {
     pub access: AccessConfig,
     /// Likewise.
     pub transport: TransportConfig,
+    pub limits: LimitsConfig,
     pub quorum: QuorumConfig,
     pub replication: ReplicationConfig,
     pub cleaner: CleanerConfig,
@@ -102,6 +104,8 @@ pub struct GroupConfig {
     pub min_session_timeout: Duration,
     pub max_session_timeout: Duration,
     pub max_size: usize,
+    /// Of all coordinators together. Each is started with its share.
+    pub max_state_bytes: usize,
     pub consumer_session_timeout: Duration,
     pub consumer_heartbeat_interval: Duration,
     pub consumer_max_size: usize,
@@ -155,6 +159,7 @@ impl BrokerConfig {
             node_id: node_id(&given)?,
             rack: given.optional("broker.rack"),
             replication: ReplicationConfig::new(&given, &listeners)?,
+            limits: LimitsConfig::new(&given, &listeners)?,
             access: AccessConfig::default(),
             transport: TransportConfig::default(),
             quorum,
@@ -186,6 +191,7 @@ impl BrokerConfig {
             fetch_max_bytes: given.get("fetch.max.bytes"),
             fetch_session_slots: given.get("max.incremental.fetch.session.cache.slots"),
             producer_id_expiration_ms: given.get("producer.id.expiration.ms"),
+            producer_state_max_entries: given.get("producer.state.max.entries"),
             max_request_partition_size_limit: given.get("max.request.partition.size.limit"),
             retention_check_interval: given.millis("log.retention.check.interval.ms"),
             initial_task_delay: given.millis("log.initial.task.delay.ms"),
@@ -230,6 +236,7 @@ impl GroupConfig {
             min_session_timeout: given.millis("group.min.session.timeout.ms"),
             max_session_timeout: given.millis("group.max.session.timeout.ms"),
             max_size: given.get("group.max.size"),
+            max_state_bytes: given.get("group.state.max.bytes"),
             consumer_session_timeout: given.millis("group.consumer.session.timeout.ms"),
             consumer_heartbeat_interval: given.millis("group.consumer.heartbeat.interval.ms"),
             consumer_max_size: given.get("group.consumer.max.size"),

@@ -7,6 +7,7 @@ mod client;
 mod describe;
 mod given;
 mod layers;
+mod limits;
 mod listeners;
 mod load;
 mod notice;
@@ -29,6 +30,7 @@ pub use alter::{AlterError, Alteration, Operation, Scope, alter, validate_broker
 pub use broker::{BrokerConfig, CleanerConfig, GroupConfig, Listener, PreflightMode};
 pub use client::ClientSecurity;
 pub use describe::{ConfigEntry, describe_broker, describe_cluster_defaults, describe_topic};
+pub use limits::{Capacity, LimitsConfig};
 pub use load::{ConfigError, load, load_for_inspection};
 pub use notice::Notice;
 pub use quorum::{ControllerAddress, QuorumConfig};

@@ -15,6 +15,13 @@ pub struct Surroundings<'a> {
     pub leader_epoch: i32,
 }
 
+impl Surroundings<'_> {
+    /// One coordinator's part of what all those of `topic` may have.
+    pub fn share(&self, topic: &str, total: usize) -> usize {
+        total / self.image.topic(topic).map_or(1, |topic| topic.partitions.len().max(1))
+    }
+}
+
 /// Implemented by the requests that a coordinator serves, which it lends for a step.
 pub trait Hosted: Sized + 'static {
     const TOPIC: &str;

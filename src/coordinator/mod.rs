@@ -7,6 +7,7 @@ mod load;
 mod machine;
 mod name;
 mod record;
+mod room;
 mod service;
 mod wire;
 
@@ -16,5 +17,6 @@ pub use load::Replay;
 pub use machine::{Now, Output};
 pub use name::{MAX_STRING_BYTES, Name};
 pub use record::{Record, batch_of, home, partition_for};
+pub use room::{Claim, Room};
 pub use service::Service;
 pub use wire::{Malformed, Reader, Writer};

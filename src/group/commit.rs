@@ -97,11 +97,12 @@ impl Groups {
             response.topics.push(answer.with_partitions(partitions.collect()));
         }
         commit.check_size(env)?;
+        self.make_room_for(&commit, false).map_err(|_| ResponseError::PolicyViolation)?;
         commit.note_topics(&mut self.committed_topics);
         with_group(&mut self.groups, group_id, |group| {
             commit.offsets.into_iter().for_each(|(topic, index, offset)| group.offsets.insert(topic, index, offset));
         });
-        commit.records.into_iter().for_each(|record| env.write(record));
+        commit.records.into_iter().for_each(|record| self.env.write(record));
         Ok(response)
     }
 

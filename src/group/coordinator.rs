@@ -17,8 +17,9 @@ use super::records::Key;
 use super::state::{Group, Membership};
 use super::timers::{Timer, Timers};
 use super::transactional::OpenTransactions;
+use super::weight;
 use crate::config::GroupConfig;
-use crate::coordinator::{Malformed, Name, Now, Replay};
+use crate::coordinator::{Malformed, Name, Now, Replay, Room};
 
 pub struct Coordinator(Groups);
 
@@ -185,6 +186,7 @@ impl Loader {
         now: Now,
     ) -> (Coordinator, Output) {
         let env = Env {
+            room: Room::new(config.max_state_bytes, weight::of_groups(&self.groups), now.steady),
             config,
             max_batch_bytes,
             topics: Arc::clone(&topics),

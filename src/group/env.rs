@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::timers::{Timeout, Timer, Timers};
 use crate::config::{BrokerConfig, GroupConfig};
-use crate::coordinator::{Name, Now, Record};
+use crate::coordinator::{Name, Now, Record, Room};
 use crate::security::acl;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +65,7 @@ pub struct Env {
     /// Rises with each new `topics`.
     pub topics_version: u64,
     pub now: Now,
+    pub room: Room,
     pub timers: Timers,
     pub random: fastrand::Rng,
     pub output: Output,

@@ -51,7 +51,9 @@ impl Hosted for Groups {
     fn start(loader: Loader, around: Surroundings<'_>, now: Now) -> (Coordinator, Output) {
         // Member ids come from this, and must differ from those of every earlier run.
         let random = fastrand::Rng::with_seed(Uuid::new_v4().as_u64_pair().0);
-        loader.finish(around.config.groups.clone(), around.max_batch_bytes, around.image, random, now)
+        let mut config = around.config.groups.clone();
+        config.max_state_bytes = around.share(Self::TOPIC, config.max_state_bytes);
+        loader.finish(config, around.max_batch_bytes, around.image, random, now)
     }
 
     fn step<T>(coordinator: &mut Coordinator, now: Now, input: impl FnOnce(&mut Self) -> T) -> (T, Output) {

@@ -18,6 +18,7 @@ mod state;
 mod tests;
 mod timers;
 mod transactional;
+mod weight;
 
 pub use classic::{join_refusal, sync_refusal};
 pub use consumer::pattern;

@@ -7,6 +7,7 @@ use uuid::Uuid;
 use super::env::Env;
 use super::pending::Pending;
 use super::records::Key;
+use super::weight;
 use crate::coordinator::{Malformed, Name, Reader, Record, Writer};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,6 +65,16 @@ impl Offsets {
 
     pub fn get(&self, topic: &str, partition: i32) -> Option<&Committed> {
         self.stable.get(topic)?.get(&partition)
+    }
+
+    pub fn of_topic(&self, topic: &str) -> Option<&BTreeMap<i32, Committed>> {
+        self.stable.get(topic)
+    }
+
+    pub fn weight(&self) -> usize {
+        let topics = self.stable.keys().map(|topic| weight::of_topic(topic));
+        let offsets = self.stable.values().flat_map(BTreeMap::values).map(weight::of_offset);
+        topics.chain(offsets).sum::<usize>() + self.pending.weight()
     }
 
     pub fn topics(&self) -> impl Iterator<Item = (&Name, &BTreeMap<i32, Committed>)> {

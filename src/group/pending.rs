@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::offsets::Committed;
+use super::weight;
 use crate::coordinator::Name;
 
 /// Producer ids and their offsets for one partition, in the order of the log. Never empty.
@@ -18,6 +19,11 @@ impl Pending {
 
     pub fn contains(&self, topic: &str, partition: i32) -> bool {
         self.0.get(topic).is_some_and(|partitions| partitions.contains_key(&partition))
+    }
+
+    pub fn weight(&self) -> usize {
+        let offsets = self.0.values().flat_map(BTreeMap::values).flatten().map(|(_, it)| weight::of_pending_offset(it));
+        self.0.keys().map(|topic| weight::of_topic(topic)).chain(offsets).sum()
     }
 
     /// The last offset written for each partition.

@@ -67,6 +67,7 @@ impl Groups {
         }
         commit.check_size(&self.env)?;
         if !commit.records.is_empty() {
+            self.make_room_for(&commit, true).map_err(|_| ResponseError::PolicyViolation)?;
             append(&commit.records)?;
             commit.note_topics(&mut self.committed_topics);
             self.open.add(&mut self.groups, request.producer_id.0, commit.group_id, commit.offsets);

@@ -26,6 +26,7 @@ counters! {
     FailedLogin: "corelane_failed_logins_total", "Attempts to authenticate that failed.";
     Denied: "corelane_denials_total", "Operations that the ACLs did not allow.";
     Throttled: "corelane_throttled_requests_total", "Requests that were held back by a quota.";
+    NoRoom: "corelane_coordinator_full_total", "Requests refused by the bound on groups or on transactional ids.";
 }
 
 /// Aligned, so that threads share no cache line.

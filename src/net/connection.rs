@@ -15,7 +15,7 @@ use super::frames::FrameReader;
 use super::output::Output;
 use super::{Close, FrameMemory, Manner, Reply, Service};
 use crate::metrics::{OpenConnection, Request};
-use crate::runtime::{Event, Socket, sleep, yield_now};
+use crate::runtime::{Event, Socket, sleep, timeout, yield_now};
 use crate::security::audit;
 
 /// Unanswered requests weigh their partitions, each of which has a part of the response in memory, and this besides.
@@ -42,13 +42,14 @@ struct Connection {
     last_answer: Cell<Instant>,
 }
 
+/// Returns whether the connection was handed over.
 pub async fn serve(
     socket: Socket,
     peer: SocketAddr,
     service: impl Service,
     memory: FrameMemory,
     limits: ConnectionLimits,
-) {
+) -> bool {
     let _open = OpenConnection::count();
     let served = async {
         let connection = Connection::new(socket);
@@ -61,14 +62,16 @@ pub async fn serve(
         }
         Ok(())
     };
-    if let Err(Close::Because(reason)) = served.await {
+    let served = served.await;
+    if let Err(Close::Because(reason)) = &served {
         let line = format_args!("closed the connection from {peer}: {reason}");
         match service.probation() {
             Ok(None) => tracing::warn!("{line}"),
             // Strangers must not be able to flood the log.
-            _ => audit::failed_login((peer.ip(), &reason), line),
+            _ => audit::failed_login((peer.ip(), reason), line),
         }
     }
+    served.is_ok()
 }
 
 fn weight(manner: Manner) -> usize {
@@ -116,6 +119,10 @@ impl Connection {
             self.replies.borrow_mut().push_back((reply, request));
             self.reply_added.notify();
             self.answered.wait_until(|| self.in_flight.get() < allowed).await;
+            if let Some(until) = service.take_pause() {
+                // A peer that has left must not keep its place for the length of its pause.
+                Box::pin(timeout(until.saturating_duration_since(Instant::now()), self.socket.hung_up())).await;
+            }
             turn += size + TURN_BYTES_PER_REQUEST;
             if turn >= TURN_BYTES {
                 turn = 0;

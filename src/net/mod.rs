@@ -1,5 +1,6 @@
 //! Connections: framing, ordered responses and back-pressure. What a request means is the service's business.
 
+mod admission;
 mod connection;
 mod frames;
 mod handshake;
@@ -12,9 +13,10 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures::future::LocalBoxFuture;
 
+pub use admission::{Admission, ConnectionSlot};
 pub use connection::{ConnectionLimits, serve};
 pub use handshake::{Handshakes, open};
-pub use listener::{ConnectionSlot, accept_loop};
+pub use listener::{accept_loop, note_refusal};
 pub use memory::FrameMemory;
 pub use output::{Part, Response};
 
@@ -75,6 +77,9 @@ pub trait Service {
 
     /// Asked before each request is read. An error ends the connection.
     fn probation(&self) -> Result<Option<Probation>, Close>;
+
+    /// Until when nothing more is to be read, if the last request was over a quota.
+    fn take_pause(&self) -> Option<Instant>;
 
     fn dispatch(&self, frame: Bytes) -> Result<Reply, Close>;
 }

@@ -138,6 +138,8 @@ fn requests() -> Vec<Subject> {
         subject::<messages::DescribeAclsRequest>(),
         subject::<messages::CreateAclsRequest>(),
         subject::<messages::DeleteAclsRequest>(),
+        subject::<messages::DescribeClientQuotasRequest>(),
+        subject::<messages::AlterClientQuotasRequest>(),
         subject::<messages::SaslHandshakeRequest>(),
         subject::<messages::SaslAuthenticateRequest>(),
         subject::<messages::DescribeUserScramCredentialsRequest>(),

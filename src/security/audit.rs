@@ -15,6 +15,7 @@ thread_local! {
     static DENIALS: RefCell<Window> = RefCell::default();
     /// Apart from the denials, so that strangers cannot crowd those out.
     static FAILED_LOGINS: RefCell<Window> = RefCell::default();
+    static LIMITS: RefCell<Window> = RefCell::default();
 }
 
 /// Logs `line`, unless this thread has just logged the same `subject`, or too many.
@@ -26,6 +27,16 @@ pub fn denial(subject: impl Hash, line: fmt::Arguments<'_>) {
 pub fn failed_login(subject: impl Hash, line: fmt::Arguments<'_>) {
     count(Counter::FailedLogin);
     FAILED_LOGINS.with_borrow_mut(|window| window.log(subject, line));
+}
+
+pub fn over_limit(subject: impl Hash, line: fmt::Arguments<'_>) {
+    LIMITS.with_borrow_mut(|window| window.log(subject, line));
+}
+
+/// A coordinator has refused to grow.
+pub fn no_room(subject: impl Hash, line: fmt::Arguments<'_>) {
+    count(Counter::NoRoom);
+    over_limit(subject, line);
 }
 
 #[derive(Default)]

@@ -17,6 +17,7 @@ use crate::cleaner::Cleaners;
 use crate::cleaner::keys::remove_scratch;
 use crate::cluster::Stage;
 use crate::config::BrokerConfig;
+use crate::quota::Meters;
 use crate::runtime::{Mailbox, ShardOptions, spawn_shard};
 use crate::storage::StorageError;
 
@@ -44,7 +45,8 @@ impl Broker {
     /// The server has a current image, and has adopted its directories.
     pub(super) fn run(self, mut server: Server, on_ready: impl FnOnce()) -> anyhow::Result<()> {
         let Self { resources, listeners, mailboxes, cleaners } = self;
-        let node = Node { config: server.config.clone(), controller: server.control.handle(), mailboxes, cleaners };
+        let (config, meters) = (server.config.clone(), Arc::new(Meters::new(server.config.limits.burst)));
+        let node = Node { config, controller: server.control.handle(), mailboxes, cleaners, meters };
         server.admin.enter(Phase::Starting);
         remove_scratch(&node.config.log_dirs);
         let recovered = Recovered::open(&node, &resources, &mut server.directories, || server.control.image())?;
@@ -68,7 +70,7 @@ impl Broker {
         });
         server.admin.enter(Phase::Serving(node.clone()));
         node.start_cleaning();
-        listeners.serve(&node, &resources);
+        listeners.serve(&node);
         on_ready();
 
         let served = server.events.wait(&server.admin, |_| false);

@@ -1,9 +1,11 @@
 //! The ports for clients, and spreading their connections over the shards.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context as _;
 
@@ -11,7 +13,7 @@ use super::Resources;
 use crate::api::Dispatcher;
 use crate::broker::{Node, Shard};
 use crate::config::{BrokerConfig, Listener};
-use crate::net::{self, ConnectionLimits, ConnectionSlot, FrameMemory, Handshakes};
+use crate::net::{self, Admission, ConnectionLimits, ConnectionSlot, FrameMemory, Handshakes};
 use crate::runtime::{self, SocketOptions};
 use crate::tls::Acceptor;
 
@@ -19,52 +21,83 @@ thread_local! {
     static FRAME_MEMORY: OnceCell<FrameMemory> = const { OnceCell::new() };
 }
 
-pub struct Listeners(Vec<(Arc<str>, TcpListener, Option<Handshakes>)>);
+/// How long a connection beyond a limit has to log in and greet as a broker.
+const TRIAL: Duration = Duration::from_secs(2);
+
+pub struct Listeners {
+    sockets: Vec<(TcpListener, Door)>,
+    admission: Admission,
+}
+
+/// What a connection needs of its listener.
+#[derive(Clone)]
+struct Door {
+    name: Arc<str>,
+    tls: Option<Handshakes>,
+    request_bytes: usize,
+}
 
 impl Listeners {
-    pub fn bind(config: &BrokerConfig) -> anyhow::Result<Self> {
+    pub fn bind(config: &BrokerConfig, resources: &Resources) -> anyhow::Result<Self> {
         let bind_one = |listener: &Listener| {
             let start = |acceptor: &Arc<Acceptor>| Handshakes::start(acceptor.clone(), !listener.protocol.has_sasl());
             let tls = config.transport.acceptor(&listener.name).map(start).transpose()?;
-            Ok((listener.name.as_str().into(), open(config, listener)?, tls))
+            let door = Door { name: listener.name.as_str().into(), tls, request_bytes: resources.request_bytes };
+            Ok((open(config, listener)?, door))
         };
-        config.listeners.iter().map(bind_one).collect::<anyhow::Result<_>>().map(Self)
+        let sockets = config.listeners.iter().map(bind_one).collect::<anyhow::Result<_>>()?;
+        Ok(Self { sockets, admission: Admission::new(config, resources.max_connections)? })
     }
 
     /// The first shard accepts, and deals the connections out in turn.
-    pub fn serve(self, node: &Node, resources: &Resources) {
-        let Resources { request_bytes, max_connections, .. } = *resources;
-        let slot = ConnectionSlot::default();
-        for (name, socket, tls) in self.0 {
+    pub fn serve(self, node: &Node) {
+        let mailboxes = node.mailboxes.clone();
+        for (socket, Door { name, .. }) in &self.sockets {
             if let Ok(address) = socket.local_addr() {
-                tracing::info!("listening on {name}://{address} with {} shards", node.mailboxes.len());
+                tracing::info!("listening on {name}://{address} with {} shards", mailboxes.len());
             }
-            let (mailboxes, slot, mut accepted) = (node.mailboxes.clone(), slot.clone(), 0);
-            let deal = move |stream, peer, slot| {
-                let (name, tls) = (name.clone(), tls.clone());
-                accepted += 1;
-                let start = move || runtime::spawn(serve_connection(stream, peer, name, tls, slot, request_bytes));
-                mailboxes[accepted % mailboxes.len()].post(start);
-            };
-            node.mailboxes[0].post(move || runtime::spawn(net::accept_loop(socket, slot, max_connections, deal)));
         }
+        node.mailboxes[0].post(move || {
+            let admission = Rc::new(RefCell::new(self.admission));
+            for (index, (socket, door)) in self.sockets.into_iter().enumerate() {
+                let (mailboxes, mut accepted) = (mailboxes.clone(), 0);
+                let deal = move |stream, peer, slot| {
+                    let door = door.clone();
+                    accepted += 1;
+                    mailboxes[accepted % mailboxes.len()].post(move || door.enter(stream, peer, slot));
+                };
+                let has_peers = || Shard::current().with_image(|image| image.brokers().nth(1).is_some());
+                runtime::spawn(net::accept_loop(socket, index, admission.clone(), has_peers, deal));
+            }
+        });
     }
 }
 
-async fn serve_connection(
-    stream: TcpStream,
-    peer: SocketAddr,
-    listener: Arc<str>,
-    tls: Option<Handshakes>,
-    _slot: ConnectionSlot,
-    request_bytes: usize,
-) {
-    let Some((socket, principal)) = net::open(stream, peer, tls.as_ref()).await else { return };
-    let shard = Shard::current();
-    let config = &shard.node.config;
-    let limits = ConnectionLimits { max_frame: config.socket_request_max_bytes, max_idle: config.connections_max_idle };
-    let memory = FRAME_MEMORY.with(|memory| memory.get_or_init(|| FrameMemory::new(request_bytes)).clone());
-    net::serve(socket, peer, Dispatcher::new(shard, listener, peer, principal), memory, limits).await;
+impl Door {
+    fn enter(self, stream: TcpStream, peer: SocketAddr, slot: ConnectionSlot) {
+        match slot.excess {
+            None => runtime::spawn(async move {
+                self.serve(stream, peer, slot).await;
+            }),
+            Some(excess) => runtime::spawn(async move {
+                if runtime::timeout(TRIAL, self.serve(stream, peer, slot)).await != Some(true) {
+                    net::note_refusal(peer, excess);
+                }
+            }),
+        }
+    }
+
+    /// Returns whether it was another broker's connection, which from then on counts towards no limit.
+    async fn serve(self, stream: TcpStream, peer: SocketAddr, slot: ConnectionSlot) -> bool {
+        let Some((socket, principal)) = net::open(stream, peer, self.tls.as_ref()).await else { return false };
+        let shard = Shard::current();
+        let config = &shard.node.config;
+        let limits =
+            ConnectionLimits { max_frame: config.socket_request_max_bytes, max_idle: config.connections_max_idle };
+        let memory = FRAME_MEMORY.with(|memory| memory.get_or_init(|| FrameMemory::new(self.request_bytes)).clone());
+        let dispatcher = Dispatcher::new(shard, self.name, peer, principal, slot.excess.is_some());
+        net::serve(socket, peer, dispatcher, memory, limits).await
+    }
 }
 
 pub fn open(config: &BrokerConfig, Listener { name, host, port, .. }: &Listener) -> anyhow::Result<TcpListener> {

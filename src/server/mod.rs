@@ -38,7 +38,7 @@ pub fn run(config: BrokerConfig, open_files: u64, events: Events, on_ready: impl
     let config = Arc::new(config);
     let resources = Resources::plan(&config, open_files);
     // What can fail without the data comes first, so that a refused start leaves nothing behind.
-    let listeners = listeners::Listeners::bind(&config)?;
+    let listeners = listeners::Listeners::bind(&config, &resources)?;
     let quorum_listener = config.controller_listener.as_ref().map(|it| listeners::open(&config, it)).transpose()?;
     let quorum_listener = quorum_listener.map(|socket| (socket, resources.max_quorum_connections));
     let admin =

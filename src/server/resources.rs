@@ -56,7 +56,10 @@ impl Resources {
         Self {
             shard_cpus,
             cleaner_cpus,
-            store_limits: Limits::new(memory * 5 / 8 / directories, segment_files, config.producer_id_expiration_ms),
+            store_limits: Limits {
+                producers: config.producer_state_max_entries.div_ceil(shards * directories) as usize,
+                ..Limits::new(memory * 5 / 8 / directories, segment_files, config.producer_id_expiration_ms)
+            },
             key_limits: KeyLimits::new((memory / 16) as usize, key_files),
             request_bytes: (memory * 5 / 32) as usize,
             response_bytes: (memory * 5 / 32) as usize,

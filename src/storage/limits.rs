@@ -36,6 +36,8 @@ pub struct Limits {
     /// After this long without an append, a partition gives up its buffers and its file.
     pub idle_ms: i64,
     pub producer_expiry_ms: i64,
+    /// Of all logs together.
+    pub producers: usize,
 }
 
 impl Limits {
@@ -61,6 +63,7 @@ impl Limits {
             open_files: open_files.max(4),
             idle_ms: 30_000,
             producer_expiry_ms,
+            producers: usize::MAX,
         }
     }
 }

@@ -149,6 +149,10 @@ impl Log {
         self.state.borrow().facts.producers.last_marker(producer_id)
     }
 
+    pub(super) fn producer_count(&self) -> usize {
+        self.state.borrow().facts.producers.count()
+    }
+
     pub fn producers(&self) -> Vec<ProducerView> {
         let facts = &self.state.borrow().facts;
         facts.producers.views(facts.transactions.open())
@@ -222,7 +226,11 @@ impl Log {
         segment.change_tail(|tail| tail.append(&[&header.encode(), body]));
         segment.observe(header, store.limits.index_interval);
         let marker = Marker::parse(header, body);
+        let producers = self.producer_count();
         self.state.borrow_mut().observe(header, marker, now_ms);
+        if self.producer_count() > producers {
+            store.producers_at_most.update(|count| count.saturating_add(1));
+        }
         if marker.is_some_and(|marker| !marker.commit) {
             self.warn_of_many_aborted();
         }

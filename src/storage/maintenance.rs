@@ -67,6 +67,7 @@ impl Store {
                 producers_checked_ms = self.clock.now_ms();
                 self.expire_producers();
             }
+            self.limit_producers();
             let outcome = self.maintain_once().await;
             self.trim_caches();
             drop(files);

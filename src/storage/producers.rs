@@ -169,7 +169,7 @@ impl Producers {
             return;
         }
         if self.0.len() >= MAX_PRODUCERS {
-            self.forget_least_recent(open);
+            self.keep_most_recent(MAX_PRODUCERS - MAX_PRODUCERS / 8, open);
         }
         let (epoch, offset) = (header.producer_epoch, header.base_offset);
         let producer = self.0.entry(header.producer_id).or_insert_with(|| Producer::new(epoch, now_ms));
@@ -195,14 +195,26 @@ impl Producers {
         });
     }
 
-    fn forget_least_recent(&mut self, open: &OpenTransactions) {
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Those with an open transaction stay, even if they are more than `count`.
+    pub fn keep_most_recent(&mut self, count: usize, open: &OpenTransactions) {
+        let excess @ 1.. = self.0.len().saturating_sub(count) else { return };
         let idle = self.0.iter().filter(|(id, _)| !open.contains_key(id));
         let mut offsets: Vec<_> = idle.map(|(&id, producer)| (producer.last_offset, id)).collect();
-        if offsets.len() > MAX_PRODUCERS / 8 {
-            for (_, id) in offsets.select_nth_unstable(MAX_PRODUCERS / 8).0 {
-                self.0.remove(id);
-            }
+        if offsets.len() > excess {
+            offsets.select_nth_unstable(excess);
         }
+        for (_, id) in offsets.iter().take(excess) {
+            self.0.remove(id);
+        }
+        self.release_spare_memory();
+    }
+
+    fn release_spare_memory(&mut self) {
+        self.0.shrink_to(2 * self.0.len());
     }
 
     /// The offsets after each producer's last batch, and after its last marker.
@@ -239,6 +251,7 @@ impl Producers {
 
     pub fn expire(&mut self, seen_before_ms: i64, open: &OpenTransactions) {
         self.0.retain(|id, producer| producer.seen_ms >= seen_before_ms || open.contains_key(id));
+        self.release_spare_memory();
     }
 }
 

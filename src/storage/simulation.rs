@@ -28,5 +28,6 @@ pub fn small_limits() -> Limits {
         open_files: 8,
         idle_ms: 600,
         producer_expiry_ms: i64::MAX,
+        producers: usize::MAX,
     }
 }

@@ -49,6 +49,8 @@ pub struct Store {
     pub(super) closing: Cell<bool>,
     pub(super) reserve: Reserve,
     pub(super) appended_bytes: Cell<u64>,
+    /// The logs' producers when they were last counted, and those that have come since.
+    pub(super) producers_at_most: Cell<usize>,
 }
 
 impl Store {
@@ -84,6 +86,7 @@ impl Store {
             closing: Cell::new(false),
             reserve: Reserve::default(),
             appended_bytes: Cell::new(0),
+            producers_at_most: Cell::new(usize::MAX),
         })
     }
 

@@ -11,8 +11,9 @@ use kafka_protocol::ResponseError;
 
 use super::entry::Entry;
 use super::records::{self, Producer, State, Transaction};
+use super::weight;
 use crate::config::TransactionConfig;
-use crate::coordinator::{Malformed, Name, Now, Replay};
+use crate::coordinator::{Malformed, Name, Now, Replay, Room};
 
 pub type Output = crate::coordinator::Output<Decision>;
 
@@ -58,6 +59,7 @@ pub struct Transactions {
     /// The leader epoch of the partition, by which markers of earlier coordinators are refused.
     epoch: i32,
     pub(super) spare_producer_id: Option<i64>,
+    pub(super) room: Room,
     pub(super) now: Now,
     timeout_check: Option<Duration>,
     expiry_check: Option<Duration>,
@@ -212,6 +214,7 @@ impl Loader {
     ) -> (Coordinator, Output) {
         let ids: Vec<Name> = self.ids.keys().cloned().collect();
         let mut coordinator = Coordinator(Transactions {
+            room: Room::new(config.max_state_bytes, weight::of_ids(&self.ids), now.steady),
             ids: self.ids,
             ongoing: BTreeSet::new(),
             config,

@@ -6,6 +6,7 @@ pub mod records;
 mod requests;
 #[cfg(test)]
 mod tests;
+mod weight;
 
 pub use coordinator::{Coordinator, Decision, Loader, Output, Setback, Transactions};
 pub use records::{Producer, State};

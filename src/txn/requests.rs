@@ -7,7 +7,8 @@ use kafka_protocol::ResponseError::{self, *};
 use super::coordinator::{Setback, Transactions};
 use super::entry::{Entry, LAST_EPOCH};
 use super::records::{Producer, State, Transaction};
-use crate::coordinator::{MAX_STRING_BYTES, Name};
+use super::weight;
+use crate::coordinator::{Claim, MAX_STRING_BYTES, Name};
 
 pub fn check_transactional_id(id: &str) -> Result<(), ResponseError> {
     if (1..=MAX_STRING_BYTES).contains(&id.len()) { Ok(()) } else { Err(InvalidRequest) }
@@ -20,6 +21,9 @@ impl Transactions {
         check_transactional_id(id)?;
         if !(1..=self.config.max_timeout_ms).contains(&timeout_ms) {
             return Err(InvalidTransactionTimeout.into());
+        }
+        if !self.ids.contains_key(id) {
+            self.make_room(id, Claim::Newcomer, weight::of_id(id))?;
         }
         let mut new_id = || self.spare_producer_id.take().ok_or(Setback::NeedsProducerId);
         let Some(entry) = self.ids.get_mut(id) else {
@@ -74,7 +78,9 @@ impl Transactions {
             );
             return Err(PolicyViolation.into());
         }
-        *entry = Entry { stored: grown, predecessor: None };
+        let growth = weight::of_partitions(&grown) - weight::of_partitions(&entry.stored);
+        self.make_room(id, Claim::Resident, growth)?;
+        *self.entry_between_markers(id, producer)? = Entry { stored: grown, predecessor: None };
         self.store(id);
         Ok(())
     }

@@ -113,3 +113,12 @@ def test_the_java_producer_kafka_transactions_and_the_formatter_of_their_topic(m
     empty, ongoing = json.loads(f"[{text.replace('}{', '},{')}]")
     assert empty["key"]["data"] == {"transactionalId": "java"}
     assert [it["topic"] for it in ongoing["value"]["data"]["transactionPartitions"]] == [topic.name]
+
+
+def test_kafka_configs_sets_describes_and_deletes_quotas(make_broker):
+    broker = make_broker().start()
+    entity = ["--entity-type", "users", "--entity-name", "carol", "--entity-type", "clients", "--entity-default"]
+    tool(broker, "ConfigCommand", *entity, "--alter", "--add-config", "producer_byte_rate=1024,consumer_byte_rate=2048")
+    tool(broker, "ConfigCommand", *entity, "--alter", "--delete-config", "consumer_byte_rate")
+    described = tool(broker, "ConfigCommand", "--describe", "--entity-type", "users", "--entity-type", "clients")
+    assert "user-principal 'carol', the default client-id are producer_byte_rate=1024.0\n" in described

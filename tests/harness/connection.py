@@ -54,8 +54,9 @@ class Connection:
     A field that the version lacks is left out, and one that is not given is its default, or else null, empty or zero.
     """
 
-    def __init__(self, port, timeout=60, host="127.0.0.1", tls=None):
-        self.socket = socket.create_connection((host, port), timeout)
+    def __init__(self, port, timeout=60, host="127.0.0.1", tls=None, *, client_id="tests", source=None):
+        self.client_id = client_id
+        self.socket = socket.create_connection((host, port), timeout, source and (source, 0))
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_hostname=host)
@@ -78,7 +79,7 @@ class Connection:
         """A request's bytes, for the caller to send. `receive` then expects its answer, unless `acks` is 0."""
         schema = load_entity_schema(api, version, EntityType.request)
         self._sent += 1
-        identity = {"request_api_key": schema.__api_key__, "request_api_version": version, "client_id": "tests"}
+        identity = {"request_api_key": schema.__api_key__, "request_api_version": version, "client_id": self.client_id}
         out = io.BytesIO()
         for part in (
             _message(schema.__header_schema__, identity | {"correlation_id": self._sent}),

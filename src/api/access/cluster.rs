@@ -12,6 +12,7 @@ use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaE
 use kafka_protocol::messages::*;
 
 use super::{Guarded, Rule, denied, guard_whole, take_refused};
+use crate::api::admin::quota_answer;
 use crate::api::handler::{Context, Handler};
 use crate::security::acl::Operation::{self, Alter, AlterConfigs, Describe, DescribeConfigs};
 use crate::security::acl::Resource;
@@ -32,6 +33,7 @@ macro_rules! open_to_all {
 open_to_all!(ApiVersionsRequest, DescribeClusterRequest, SaslAuthenticateRequest, SaslHandshakeRequest);
 guard_whole!(AlterPartitionReassignmentsRequest, Alter, Cluster);
 guard_whole!(DescribeAclsRequest, Describe, Cluster);
+guard_whole!(DescribeClientQuotasRequest, DescribeConfigs, Cluster);
 guard_whole!(DescribeQuorumRequest, Describe, Cluster);
 guard_whole!(DescribeUserScramCredentialsRequest, Describe, Cluster);
 guard_whole!(ListPartitionReassignmentsRequest, Describe, Cluster);
@@ -108,6 +110,17 @@ impl Guarded for AlterUserScramCredentialsRequest {
         let results =
             std::collections::BTreeSet::from_iter(users).into_iter().map(|user| refused.clone().with_user(user));
         AlterUserScramCredentialsResponse::default().with_results(results.collect())
+    }
+}
+
+impl Guarded for AlterClientQuotasRequest {
+    const RULE: Rule = Rule::Needs(AlterConfigs, Cluster);
+
+    async fn guard(self, cx: &Context) -> AlterClientQuotasResponse {
+        let Err(error) = cx.admit_to_cluster() else { return self.handle(cx).await };
+        let answers = self.entries.iter().map(|entry| quota_answer(&entry.entity));
+        let refused = answers.map(|answer| answer.with_error_code(error.code()).with_error_message(denied()));
+        AlterClientQuotasResponse::default().with_entries(refused.collect())
     }
 }
 

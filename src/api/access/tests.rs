@@ -13,6 +13,8 @@ const RULES: &[(&str, &str)] = &[
     ("Alter Cluster", "ElectLeaders UnregisterBroker"),
     ("Describe Cluster", "DescribeAcls DescribeLogDirs DescribeQuorum DescribeUserScramCredentials"),
     ("Describe Cluster", "ListPartitionReassignments"),
+    ("DescribeConfigs Cluster", "DescribeClientQuotas"),
+    ("AlterConfigs Cluster", "AlterClientQuotas"),
     ("ClusterAction Cluster", "WriteTxnMarkers"),
     ("Read Topic", "DescribeProducers Fetch"),
     ("Write Topic", "Produce"),

@@ -1,5 +1,6 @@
 //! Requests about the cluster, its topics and their settings.
 
+mod alter_client_quotas;
 mod alter_configs;
 mod alter_partition_reassignments;
 mod alter_replica_log_dirs;
@@ -9,6 +10,7 @@ mod create_partitions;
 mod create_topics;
 mod delete_records;
 mod delete_topics;
+mod describe_client_quotas;
 mod describe_cluster;
 mod describe_configs;
 mod describe_log_dirs;
@@ -24,16 +26,19 @@ mod unregister_broker;
 pub(super) mod wire;
 
 use kafka_protocol::messages::{
-    AlterConfigsRequest, AlterPartitionReassignmentsRequest, AlterReplicaLogDirsRequest, CreatePartitionsRequest,
-    CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest, DescribeClusterRequest, DescribeConfigsRequest,
-    DescribeLogDirsRequest, DescribeQuorumRequest, DescribeTopicPartitionsRequest, ElectLeadersRequest,
-    IncrementalAlterConfigsRequest, ListPartitionReassignmentsRequest, MetadataRequest, UnregisterBrokerRequest,
+    AlterClientQuotasRequest, AlterConfigsRequest, AlterPartitionReassignmentsRequest, AlterReplicaLogDirsRequest,
+    CreatePartitionsRequest, CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest,
+    DescribeClientQuotasRequest, DescribeClusterRequest, DescribeConfigsRequest, DescribeLogDirsRequest,
+    DescribeQuorumRequest, DescribeTopicPartitionsRequest, ElectLeadersRequest, IncrementalAlterConfigsRequest,
+    ListPartitionReassignmentsRequest, MetadataRequest, UnregisterBrokerRequest,
 };
 
+pub use self::alter_client_quotas::quota_answer;
 pub use self::auto_create::{ensure_offsets_topic, ensure_transactions_topic};
 use super::handler::{Route, route};
 
 pub const ROUTES: &[Route] = &[
+    route::<AlterClientQuotasRequest>(),
     route::<AlterConfigsRequest>(),
     route::<AlterPartitionReassignmentsRequest>(),
     route::<AlterReplicaLogDirsRequest>(),
@@ -41,6 +46,7 @@ pub const ROUTES: &[Route] = &[
     route::<CreateTopicsRequest>(),
     route::<DeleteRecordsRequest>(),
     route::<DeleteTopicsRequest>(),
+    route::<DescribeClientQuotasRequest>(),
     route::<DescribeClusterRequest>(),
     route::<DescribeConfigsRequest>(),
     route::<DescribeLogDirsRequest>(),

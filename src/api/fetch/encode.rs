@@ -25,6 +25,7 @@ const FIRST_VERSION_WITH_LEADERS: i16 = 16;
 pub struct Head {
     pub version: i16,
     pub correlation_id: i32,
+    pub throttle_time_ms: i32,
     pub error_code: i16,
     pub session_id: i32,
     pub read_committed: bool,
@@ -45,7 +46,7 @@ pub fn encode(cx: &Context, head: &Head, mut partitions: Vec<(TopicKey, i32, Out
     count_error(ApiKey::Fetch, head.error_code);
     out.open.put_i32(head.correlation_id);
     out.no_tags();
-    out.open.put_i32(0);
+    out.open.put_i32(head.throttle_time_ms);
     if head.version >= 7 {
         out.open.put_i16(head.error_code);
         out.open.put_i32(head.session_id);

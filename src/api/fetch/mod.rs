@@ -6,7 +6,7 @@ mod traffic;
 
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
@@ -23,6 +23,7 @@ use crate::broker::Shard;
 use crate::cluster::{Image, PartitionInfo};
 use crate::net::{Close, Manner, Reply, Response};
 use crate::partition::{FetchLimits, Fetched, Isolation, PartitionFetch, Source};
+use crate::quota::{Allowance, Direction};
 use crate::runtime::{Alarm, Reservation, timeout};
 use crate::security::acl::{Operation, ResourceType};
 
@@ -43,15 +44,21 @@ struct Fetch {
     isolation: Isolation,
     /// The consumer's, if followers may serve it.
     rack: Option<String>,
+    quota: Option<Allowance>,
+    is_incremental: bool,
 }
 
 fn start(mut cx: Context, body: Bytes) -> Result<Reply, Close> {
     let request: FetchRequest = cx.decode(body)?;
+    let quota = cx.allowance(Direction::Fetch);
     // The request is copied into the session, so that a parked fetch does not keep its frame alive.
     cx.client_id = Default::default();
     let session = FetchSession::resume(&cx, &request);
     let max_bytes = non_negative(request.max_bytes).min(cx.config().fetch_max_bytes);
+    let max_bytes = quota.map_or(max_bytes, |quota| max_bytes.min(cx.meters().burst_bytes(quota)));
     let fetch = Fetch {
+        quota,
+        is_incremental: request.session_epoch > 0,
         max_wait: Duration::from_millis(non_negative(request.max_wait_ms) as u64),
         min_bytes: non_negative(request.min_bytes).min(max_bytes.max(1)),
         max_bytes,
@@ -76,7 +83,8 @@ fn non_negative(number: i32) -> usize {
 impl Fetch {
     fn head(&self, error_code: i16, session_id: i32) -> Head {
         let Context { version, correlation_id, .. } = self.cx;
-        Head { version, correlation_id, error_code, session_id, read_committed: self.isolation == Isolation::Committed }
+        let read_committed = self.isolation == Isolation::Committed;
+        Head { version, correlation_id, throttle_time_ms: 0, error_code, session_id, read_committed }
     }
 
     async fn answer(&self, mut session: FetchSession) -> Response {
@@ -92,11 +100,29 @@ impl Fetch {
             read = self.read(&session, None).await;
         }
         let (outcomes, memory) = read;
+        if let Some(pause) = self.pause_before(&outcomes) {
+            return self.hold_back(session, pause);
+        }
         let head = self.head(0, session.id());
         let mut response = encode(&self.cx, &head, session.news(outcomes));
         response.memory = Some(memory);
         session.keep(&self.cx);
         response
+    }
+
+    fn pause_before(&self, outcomes: &[Outcome]) -> Option<Duration> {
+        let quota = self.quota?;
+        let bytes: usize = outcomes.iter().flatten().map(|fetched| fetched.records.len()).sum();
+        (bytes > 0).then(|| self.cx.meters().try_charge(quota, bytes, Instant::now()))?
+    }
+
+    /// As in Kafka, the answer names no partition, so no session can begin with it.
+    fn hold_back(&self, session: FetchSession, pause: Duration) -> Response {
+        let id = if self.is_incremental { session.id() } else { 0 };
+        if self.is_incremental {
+            session.keep(&self.cx);
+        }
+        encode(&self.cx, &Head { throttle_time_ms: self.cx.throttle(pause), ..self.head(0, id) }, Vec::new())
     }
 
     /// One outcome for each partition of the session, in its order.

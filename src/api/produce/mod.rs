@@ -25,6 +25,7 @@ use crate::config::TopicConfig;
 use crate::metrics::turn_began;
 use crate::net::{Close, Manner, Reply, Response};
 use crate::partition::{Acks, Appended, LogId, PartitionError, PartitionProduce, Sender};
+use crate::quota::Direction;
 use crate::record::{Codec, Rejection, Rules, ValidBatch, validate};
 use crate::runtime::now_ms;
 use crate::security::acl::{Operation, Resource, ResourceType};
@@ -70,7 +71,10 @@ struct Produce {
 }
 
 fn start(mut cx: Context, body: Bytes) -> Result<Reply, Close> {
+    let size = body.len();
     let request: ProduceRequest = cx.decode(body)?;
+    let pause = cx.allowance(Direction::Produce).and_then(|quota| cx.meters().charge(quota, size, Instant::now()));
+    let response = ProduceResponse::default().with_throttle_time_ms(pause.map_or(0, |pause| cx.throttle(pause)));
     // Nothing that waits for the sync may keep the frame alive.
     cx.client_id = StrBytes::default();
     let acks = match request.acks {
@@ -81,7 +85,7 @@ fn start(mut cx: Context, body: Bytes) -> Result<Reply, Close> {
     };
     let shard = cx.shard().clone();
     let expected = request.topic_data.iter().map(|topic| topic.partition_data.len()).sum();
-    let (response, valid) = (ProduceResponse::default(), Scatter::new(&shard, expected));
+    let valid = Scatter::new(&shard, expected);
     let may_transact = |id: &str| cx.require(Operation::Write, Resource::transactional_id(id));
     let admitted = request.transactional_id.as_ref().map_or(Ok(()), |id| may_transact(id));
     let mut produce = Produce {

@@ -26,7 +26,9 @@ impl Hosted for Transactions {
     }
 
     fn start(loader: Loader, around: Surroundings<'_>, now: Now) -> (Coordinator, Output) {
-        loader.finish(around.config.transactions.clone(), around.max_batch_bytes, around.leader_epoch, now)
+        let mut config = around.config.transactions.clone();
+        config.max_state_bytes = around.share(Self::TOPIC, config.max_state_bytes);
+        loader.finish(config, around.max_batch_bytes, around.leader_epoch, now)
     }
 
     fn step<T>(coordinator: &mut Coordinator, now: Now, input: impl FnOnce(&mut Self) -> T) -> (T, Output) {

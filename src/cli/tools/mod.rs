@@ -11,6 +11,7 @@ pub(super) mod output;
 mod password;
 mod position;
 mod produce;
+mod quota;
 pub(super) mod record_json;
 mod topic;
 mod transaction;
@@ -32,6 +33,7 @@ pub enum ToolCommand {
     Cluster(cluster::ClusterCommand),
     User(user::User),
     Acl(acl::AclCommand),
+    Quota(quota::Quota),
 }
 
 impl ToolCommand {
@@ -45,6 +47,7 @@ impl ToolCommand {
             Self::Cluster(command) => command.run(),
             Self::User(command) => command.run(),
             Self::Acl(command) => command.run(),
+            Self::Quota(command) => command.run(),
         };
         exit_status(outcome)
     }

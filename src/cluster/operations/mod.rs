@@ -7,6 +7,7 @@ mod elections;
 mod isr;
 mod names;
 mod placement;
+mod quotas;
 mod reassignment;
 mod spread;
 #[cfg(test)]
@@ -23,6 +24,7 @@ pub use self::configs::{ConfigChange, ConfigEdit, ConfigResource};
 pub use self::elections::{Elected, Election};
 pub use self::names::validate_topic_name;
 pub use self::placement::MAX_PARTITIONS_PER_REQUEST;
+pub use self::quotas::QuotaChange;
 pub use self::reassignment::Reassignment;
 pub use self::topics::{Layout, NewPartitions, NewTopic, TopicRef};
 use super::image::{Image, id_text};

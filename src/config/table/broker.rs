@@ -21,6 +21,7 @@ pub(in crate::config) static SECTIONS: &[(&str, &[Setting])] = &[
     ("Network", NETWORK),
     ("TLS, and security between nodes", super::transport::TRANSPORT),
     ("Users and ACLs", super::access::ACCESS),
+    ("Limits and quotas", super::limits::LIMITS),
     ("Cores, memory and host checks", HOST),
     ("Topics and storage", STORAGE),
     ("Cleaner", CLEANER),

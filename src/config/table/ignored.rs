@@ -164,13 +164,11 @@ pub(in crate::config) static IGNORED: &[Ignored] = &[
     },
     Ignored {
         status: Status::MissingFeature,
-        why: "this version has no quotas or connection limits",
+        why: "the only quotas are clients' byte rates, and no plug-in can change them",
         prefixes: &[],
         names: "alter.log.dirs.replication.quota.window.num alter.log.dirs.replication.quota.window.size.seconds \
             client.quota.callback.class controller.quota.window.num controller.quota.window.size.seconds \
-            max.connection.creation.rate max.connections max.connections.per.ip max.connections.per.ip.overrides \
-            quota.window.num quota.window.size.seconds replication.quota.window.num \
-            replication.quota.window.size.seconds",
+            replication.quota.window.num replication.quota.window.size.seconds",
     },
     Ignored {
         status: Status::Meaningless,

@@ -3,6 +3,7 @@
 mod access;
 mod broker;
 mod ignored;
+mod limits;
 mod topic;
 mod transport;
 

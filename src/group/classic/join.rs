@@ -11,6 +11,7 @@ use super::{ClassicGroup, Member, Phase, join_refusal};
 use crate::coordinator::Name;
 use crate::group::env::{Caller, Env, Reply, Ticket};
 use crate::group::timers::{Timeout, from_millis};
+use crate::group::weight::{MEMBER_BYTES, NAME_BYTES};
 
 /// Old clients join anew each time their request times out. This clears out the attempts that they gave up on.
 const NEW_MEMBER_TIMEOUT: Duration = Duration::from_secs(300);
@@ -23,6 +24,19 @@ pub struct Join<'a> {
 }
 
 impl Join<'_> {
+    /// The most that it can add to its group.
+    pub(super) fn weight(&self) -> usize {
+        let Self { request, caller, .. } = self;
+        let protocols = request.protocols.iter().map(|it| NAME_BYTES + it.name.len() + it.metadata.len());
+        let names = caller.client_id.len() + request.group_instance_id.as_deref().map_or(0, str::len);
+        MEMBER_BYTES + names + request.protocol_type.len() + protocols.sum::<usize>()
+    }
+
+    pub(super) fn is_from_member_of(&self, group: &ClassicGroup) -> bool {
+        group.members.contains_key(self.request.member_id.as_str())
+            || self.request.group_instance_id.as_deref().is_some_and(|id| group.instances.contains_key(id))
+    }
+
     fn offers_the_same_as(&self, member: &Member) -> bool {
         let offered = self.request.protocols.iter().map(|protocol| (protocol.name.as_str(), &protocol.metadata));
         offered.eq(member.protocols.iter().map(|(name, metadata)| (&**name, metadata)))

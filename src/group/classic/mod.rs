@@ -17,6 +17,7 @@ use kafka_protocol::messages::describe_groups_response::{DescribedGroup, Describ
 use super::env::{Env, Reply, Ticket};
 use super::state::{CONSUMER_PROTOCOL_TYPE, InUse};
 use super::timers::Timeout;
+use super::weight::{MEMBER_BYTES, NAME_BYTES};
 use crate::coordinator::Name;
 use crate::protocol::decode_subscription;
 pub use requests::{Invitations, join_refusal, sync_refusal};
@@ -75,6 +76,12 @@ impl Member {
         self.protocols.iter().find(|(name, _)| **name == *protocol).map(|(_, metadata)| metadata)
     }
 
+    fn weight(&self) -> usize {
+        let protocols = self.protocols.iter().map(|(name, metadata)| NAME_BYTES + name.len() + metadata.len());
+        let names = self.client_id.len() + self.instance_id.as_deref().map_or(0, str::len);
+        MEMBER_BYTES + names + self.assignment.len() + protocols.sum::<usize>()
+    }
+
     fn refuse_waiting_requests(&mut self, error: ResponseError, env: &mut Env) {
         if let Some(ticket) = self.joining.take() {
             env.reply(ticket, Reply::Join(join_refusal(error)));
@@ -104,6 +111,12 @@ impl ClassicGroup {
 
     pub fn is_empty(&self) -> bool {
         self.phase == Phase::Empty
+    }
+
+    /// Invitations have a bound of their own.
+    pub fn weight(&self) -> usize {
+        let names = self.protocol_type.len() + self.protocol.as_deref().map_or(0, str::len);
+        names + self.members.values().map(Member::weight).sum::<usize>()
     }
 
     pub fn awaits_members(&self) -> bool {

@@ -10,7 +10,7 @@ use kafka_protocol::messages::{
 
 use super::join::Join;
 use super::{ClassicGroup, Phase};
-use crate::coordinator::{MAX_STRING_BYTES, Name};
+use crate::coordinator::{Claim, MAX_STRING_BYTES, Name};
 use crate::group::check_group_id;
 use crate::group::coordinator::{Groups, with_group};
 use crate::group::env::{Caller, Env, Reply, Ticket};
@@ -72,6 +72,9 @@ impl Groups {
 
     fn try_join(&mut self, join: &Join) -> Result<(), ResponseError> {
         check_join(join.request, &self.env)?;
+        let is_member = self.classic(&join.request.group_id).is_ok_and(|(group, _)| join.is_from_member_of(group));
+        let claim = if is_member { Claim::Resident } else { Claim::Newcomer };
+        self.make_room(&join.request.group_id, claim, join.weight()).map_err(|_| ResponseError::GroupMaxSizeReached)?;
         with_group(&mut self.groups, &join.request.group_id, |group| {
             if group.is_empty()
                 && join.request.member_id.is_empty()
@@ -94,9 +97,18 @@ impl Groups {
 
     /// The answer comes as a reply to `ticket`, in this step or a later one.
     pub fn sync(&mut self, request: &SyncGroupRequest, ticket: Ticket) {
-        if let Err(error) = self.classic(&request.group_id).and_then(|(group, env)| group.sync(request, ticket, env)) {
+        if let Err(error) = self.try_sync(request, ticket) {
             self.env.reply(ticket, Reply::Sync(sync_refusal(error)));
         }
+    }
+
+    fn try_sync(&mut self, request: &SyncGroupRequest, ticket: Ticket) -> Result<(), ResponseError> {
+        self.classic(&request.group_id)?;
+        // Larger assignments cannot be stored, and are not kept.
+        let bytes =
+            request.assignments.iter().map(|it| it.assignment.len()).sum::<usize>().min(self.env.max_batch_bytes);
+        self.make_room(&request.group_id, Claim::Resident, bytes).map_err(|_| ResponseError::PolicyViolation)?;
+        self.classic(&request.group_id).and_then(|(group, env)| group.sync(request, ticket, env))
     }
 
     pub fn heartbeat(&mut self, request: &HeartbeatRequest) -> Result<(), ResponseError> {

@@ -15,6 +15,12 @@ use crate::group::Refusal;
 use crate::group::env::{Caller, Env};
 use crate::group::timers::{Timeout, from_millis, to_millis};
 
+pub(super) fn describes_member(request: &Request) -> bool {
+    request.rebalance_timeout_ms != -1
+        || request.subscribed_topic_names.is_some()
+        || [&request.rack_id, &request.subscribed_topic_regex, &request.server_assignor] != [&None; 3]
+}
+
 impl Subscription {
     /// A heartbeat leaves out what has not changed.
     fn update(&mut self, request: &Request, caller: &Caller) {
@@ -54,7 +60,9 @@ impl ConsumerGroup {
         };
         let resubscribed = self.update_subscription(&id, request, caller, env);
         let has_new_viewer = self.adopt_viewer(&id, caller, is_new || resubscribed);
-        if is_new || resubscribed || has_new_viewer || self.hashed_version != env.topics_version {
+        // New topics would enlarge every group that subscribes to them, so they wait until there is room.
+        let sees_new_topics = self.hashed_version != env.topics_version && !env.room.is_overdrawn();
+        if is_new || resubscribed || has_new_viewer || sees_new_topics {
             self.review(is_new || resubscribed, env);
         }
         if self.epoch > self.target_epoch {
@@ -185,10 +193,7 @@ impl ConsumerGroup {
     /// Whether the target may have to change.
     fn update_subscription(&mut self, id: &Name, request: &Request, caller: &Caller, env: &mut Env) -> bool {
         let Some(Member { subscription, .. }) = self.members.get_mut(id) else { return false };
-        let says_nothing = request.rebalance_timeout_ms == -1
-            && request.subscribed_topic_names.is_none()
-            && [&request.rack_id, &request.subscribed_topic_regex, &request.server_assignor] == [&None; 3];
-        if says_nothing {
+        if !describes_member(request) {
             return false;
         }
         let before = subscription.clone();
@@ -254,6 +259,7 @@ impl ConsumerGroup {
             }
         }
         self.target_epoch = self.epoch;
+        env.room.charge(self.weight());
         env.write(self.target_epoch_record());
         tracing::info!("group {:?} has {} members in epoch {}", self.id, self.members.len(), self.epoch);
     }

@@ -22,6 +22,7 @@ use uuid::Uuid;
 use super::env::{Env, Viewer};
 use super::state::InUse;
 use super::timers::Timeout;
+use super::weight::{MEMBER_BYTES, NAME_BYTES};
 use assignor::Assignor;
 pub use json::value_to_json;
 use reconcile::{Progress, Stage};
@@ -30,6 +31,9 @@ use crate::coordinator::Name;
 
 /// Topic ids and partition numbers.
 type Partitions = BTreeSet<(Uuid, i32)>;
+
+/// An assigned partition is in its member's target, in its progress, and among those that are held.
+const PARTITION_BYTES: usize = 3 * 40;
 
 const JOIN_EPOCH: i32 = 0;
 const LEAVE_EPOCH: i32 = -1;
@@ -96,6 +100,19 @@ impl ConsumerGroup {
 
     pub fn is_empty(&self) -> bool {
         self.members.is_empty()
+    }
+
+    pub fn weight(&self) -> usize {
+        let names = self.members.iter().flat_map(|(id, Member { subscription: it, .. })| {
+            [&it.instance_id, &it.rack_id, &it.pattern]
+                .into_iter()
+                .flatten()
+                .chain([id, &it.client_id])
+                .chain(&it.topics)
+        });
+        let names = names.chain(self.matches.values().flatten()).map(|name| NAME_BYTES + name.len());
+        let partitions = self.held.len().max(self.members.values().map(|member| member.target.len()).sum());
+        self.members.len() * MEMBER_BYTES + partitions * PARTITION_BYTES + names.sum::<usize>()
     }
 
     pub fn in_use(&mut self, env: &Env) -> InUse {

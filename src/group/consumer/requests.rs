@@ -3,12 +3,14 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 
+use super::heartbeat::describes_member;
 use super::{AWAY_EPOCH, ConsumerGroup, JOIN_EPOCH, pattern};
-use crate::coordinator::MAX_STRING_BYTES;
+use crate::coordinator::{Claim, MAX_STRING_BYTES};
 use crate::group::Refusal;
 use crate::group::coordinator::{Groups, with_group};
 use crate::group::env::{Caller, Env};
 use crate::group::state::Membership;
+use crate::group::weight::{Full, MEMBER_BYTES, NAME_BYTES};
 
 impl Groups {
     pub fn consumer_heartbeat(
@@ -16,9 +18,10 @@ impl Groups {
         request: &ConsumerGroupHeartbeatRequest,
         caller: &Caller,
     ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
-        let (id, env) = (request.group_id.as_str(), &mut self.env);
         check_fields(request, caller.version)?;
-        check_subscription(request, env)?;
+        check_subscription(request, &self.env)?;
+        self.make_room_for_member(request, caller)?;
+        let (id, env) = (request.group_id.as_str(), &mut self.env);
         with_group(&mut self.groups, id, |group| {
             let is_empty = group.is_empty();
             match &mut group.membership {
@@ -38,6 +41,32 @@ impl Groups {
                     Ok(response)
                 }
             }
+        })
+    }
+
+    fn make_room_for_member(
+        &mut self,
+        request: &ConsumerGroupHeartbeatRequest,
+        caller: &Caller,
+    ) -> Result<(), Refusal> {
+        let is_known = |group: &ConsumerGroup| {
+            group.members.contains_key(request.member_id.as_str())
+                || request.instance_id.as_deref().is_some_and(|id| group.instances.contains_key(id))
+        };
+        let is_newcomer = request.member_epoch == JOIN_EPOCH && {
+            let membership = self.groups.get(request.group_id.as_str()).map(|group| &group.membership);
+            !matches!(membership, Some(Membership::Consumer(group)) if is_known(group))
+        };
+        let topics = request.subscribed_topic_names.iter().flatten().map(|name| &name.0);
+        let names = [&request.instance_id, &request.rack_id, &request.subscribed_topic_regex].into_iter().flatten();
+        let names = names.chain(topics).chain([&request.member_id]).map(|name| NAME_BYTES + name.len());
+        let bytes = match request.member_epoch >= JOIN_EPOCH && describes_member(request) {
+            true => MEMBER_BYTES + caller.client_id.len() + names.sum::<usize>(),
+            false => 0,
+        };
+        let claim = if is_newcomer { Claim::Newcomer } else { Claim::Resident };
+        self.make_room(&request.group_id, claim, bytes).map_err(|Full(why)| {
+            Refusal::new(ResponseError::GroupMaxSizeReached, format!("The group cannot grow: {why}."))
         })
     }
 }

@@ -1,6 +1,8 @@
 //! Requests about the cluster, its topics and their settings.
 
-use crate::protocol::layout::{BOOL, INT8, INT16, INT32, INT32S, Kind, Layout, STRING, STRINGS, UUID, field, structs};
+use crate::protocol::layout::{
+    BOOL, FLOAT64, INT8, INT16, INT32, INT32S, Kind, Layout, STRING, STRINGS, UUID, field, structs,
+};
 
 pub const API_VERSIONS: &Layout =
     &[field("client_software_name", STRING).since(3), field("client_software_version", STRING).since(3)];
@@ -120,3 +122,19 @@ pub const DESCRIBE_QUORUM: &Layout =
     &[structs("topics", &[field("topic_name", STRING), structs("partitions", &[field("partition_index", INT32)])])];
 
 pub const UNREGISTER_BROKER: &Layout = &[field("broker_id", INT32)];
+
+pub const DESCRIBE_CLIENT_QUOTAS: &Layout = &[
+    structs("components", &[field("entity_type", STRING), field("match_type", INT8), field("match", STRING)]),
+    field("strict", BOOL),
+];
+
+pub const ALTER_CLIENT_QUOTAS: &Layout = &[
+    structs(
+        "entries",
+        &[
+            structs("entity", &[field("entity_type", STRING), field("entity_name", STRING)]),
+            structs("ops", &[field("key", STRING), field("value", FLOAT64), field("remove", BOOL)]),
+        ],
+    ),
+    field("validate_only", BOOL),
+];

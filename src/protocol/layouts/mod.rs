@@ -41,6 +41,8 @@ pub fn request(api_key: i16) -> Option<&'static Layout> {
         ApiKey::ListConfigResources => admin::LIST_CONFIG_RESOURCES,
         ApiKey::DescribeLogDirs => admin::DESCRIBE_LOG_DIRS,
         ApiKey::DescribeTopicPartitions => admin::DESCRIBE_TOPIC_PARTITIONS,
+        ApiKey::DescribeClientQuotas => admin::DESCRIBE_CLIENT_QUOTAS,
+        ApiKey::AlterClientQuotas => admin::ALTER_CLIENT_QUOTAS,
         ApiKey::DescribeAcls => security::ACL,
         ApiKey::CreateAcls => security::CREATE_ACLS,
         ApiKey::DeleteAcls => security::DELETE_ACLS,

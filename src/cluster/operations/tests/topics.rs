@@ -2,6 +2,12 @@ use std::sync::Arc;
 
 use super::*;
 use crate::cluster::{OFFSETS_TOPIC, records};
+use crate::quota::{Direction, Entity, Party};
+
+fn quota(user: &str, rate: Option<u64>) -> QuotaChange {
+    let entity = Entity { user: Party::Named(user.into()), client_id: Party::Default };
+    QuotaChange { entity, rates: vec![(Direction::Fetch, rate)] }
+}
 
 #[test]
 fn names_follow_kafkas_rules() {
@@ -97,13 +103,15 @@ fn a_snapshot_rebuilds_the_image_after_any_history() {
         let mut cluster = Cluster::of(2);
         for _ in 0..60 {
             let (name, number) = (["a.b", "a_b", "c", "d"][random.usize(..4)], random.i32(1..9));
-            match random.u8(..7) {
+            let rate = random.bool().then_some(number as u64);
+            match random.u8(..8) {
                 0 => _ = cluster.create(new_topic(name, number)),
                 1 => _ = cluster.delete(TopicRef::Name(name.into())),
                 2 => _ = cluster.grow(name, number, None),
                 3 => _ = cluster.set(ConfigResource::Topic(name.into()), "retention.ms", &number.to_string()),
                 4 => _ = cluster.set(ConfigResource::Broker(None), "log.retention.ms", &number.to_string()),
                 5 => _ = cluster.run(|draft| draft.allocate_producer_ids()),
+                6 => _ = cluster.run(|draft| draft.alter_quota(quota(name, rate))),
                 _ => cluster.register(number % 3),
             }
             let mut rebuilt = Image::default();
