@@ -135,6 +135,23 @@ def test_silent_connections_are_bounded_and_then_closed(make_broker, cleanup):
     assert ask(broker, "/v1/ready")[0] == 200
 
 
+def test_one_address_gets_half_of_the_connections(make_broker, cleanup):
+    broker = make_broker(wrapper=with_limits(nofile=256)).start()
+
+    def refusal_after_a_flood_from(source):
+        address = ("127.0.0.1", broker.admin_port)
+        flood = [cleanup.enter_context(socket.create_connection(address, 60, (source, 0))) for _ in range(30)]
+        refused = http.client.HTTPResponse(flood[-1])
+        refused.begin()
+        assert refused.status == 503
+        return json.loads(refused.read())["error"]
+
+    assert "127.0.0.2 already has" in refusal_after_a_flood_from("127.0.0.2")
+    assert ask(broker, "/v1/ready")[0] == 200
+    refusal_after_a_flood_from("127.0.0.3")
+    assert "the broker already has" in refusal_after_a_flood_from("127.0.0.4")
+
+
 def test_get_prints_the_value_whatever_proxy_is_set(broker, raw, monkeypatch):
     for name in ["http_proxy", "HTTP_PROXY", "ALL_PROXY"]:
         monkeypatch.setenv(name, f"http://127.0.0.1:{unused_port()}")

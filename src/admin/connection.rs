@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::io::Write;
 use std::net::IpAddr;
 use std::pin::pin;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,28 +31,49 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-/// Each connection holds a clone, and is counted by it.
-type Slot = Rc<()>;
+/// A connection's place, which is free again when this is dropped.
+type Slot = Rc<IpAddr>;
+
+struct Places {
+    limit: usize,
+    taken: Vec<Weak<IpAddr>>,
+}
+
+impl Places {
+    /// One address gets half of them, so that it cannot keep probes and scrapes out.
+    fn take(&mut self, address: IpAddr) -> Result<Slot, String> {
+        self.taken.retain(|slot| slot.strong_count() > 0);
+        let own = self.taken.iter().filter_map(Weak::upgrade).filter(|slot| **slot == address).count();
+        if self.taken.len() >= self.limit {
+            return Err(format!("the broker already has {} HTTP connections, which is its limit", self.limit));
+        }
+        if own >= self.limit.div_ceil(2) {
+            return Err(format!("{address} already has {own} HTTP connections, which is the limit for one address"));
+        }
+        let slot = Rc::new(address);
+        self.taken.push(Rc::downgrade(&slot));
+        Ok(slot)
+    }
+}
 
 pub async fn accept_loop(listener: TcpListener, tls: Option<Arc<Acceptor>>, admin: Admin, max_connections: usize) {
-    let (slot, mut is_failing) = (Slot::default(), false);
+    let (mut places, mut is_failing) = (Places { limit: max_connections, taken: Vec::new() }, false);
     loop {
         let accepted = listener.accept().await;
         let was_failing = std::mem::replace(&mut is_failing, accepted.is_err());
         match accepted {
-            Ok((stream, peer)) if Rc::strong_count(&slot) <= max_connections => match &tls {
-                Some(tls) => drop(spawn_local(serve_with_tls(stream, tls.clone(), admin.clone(), slot.clone()))),
-                None => drop(spawn_local(serve(stream, peer.ip(), admin.clone(), slot.clone()))),
-            },
-            Ok((stream, peer)) => {
-                count(Counter::RefusedConnection);
-                let line = format_args!("refused an HTTP connection from {peer}: the limit is {max_connections}");
-                audit::over_limit(peer.ip(), line);
-                // Under TLS, saying why would take a handshake.
-                if tls.is_none() {
-                    turn_away(stream, max_connections);
+            Ok((stream, peer)) => match (places.take(peer.ip()), &tls) {
+                (Ok(slot), Some(tls)) => drop(spawn_local(serve_with_tls(stream, tls.clone(), admin.clone(), slot))),
+                (Ok(slot), None) => drop(spawn_local(serve(stream, peer.ip(), admin.clone(), slot))),
+                (Err(why), _) => {
+                    count(Counter::RefusedConnection);
+                    audit::over_limit(peer.ip(), format_args!("refused an HTTP connection from {peer}: {why}"));
+                    // Under TLS, saying why would take a handshake.
+                    if tls.is_none() {
+                        turn_away(stream, why);
+                    }
                 }
-            }
+            },
             Err(error) => {
                 if !was_failing {
                     tracing::warn!("cannot accept an HTTP connection: {error}");
@@ -64,8 +85,7 @@ pub async fn accept_loop(listener: TcpListener, tls: Option<Arc<Acceptor>>, admi
 }
 
 /// Answers without reading, so that the descriptor is free again at once.
-fn turn_away(stream: TcpStream, limit: usize) {
-    let why = format!("the broker already has {limit} HTTP connections, which is its limit");
+fn turn_away(stream: TcpStream, why: String) {
     if let Ok(mut stream) = stream.into_std() {
         let _ = stream.write_all(last_words(StatusCode::SERVICE_UNAVAILABLE, why).as_bytes());
     }
