@@ -1,7 +1,6 @@
 """Allocations and ring submissions for each request are bounded. These are counts, so no busy machine upsets them."""
 
 import pytest
-
 from harness import ErrorCode, encode_batch
 from harness.metrics import Metrics
 from harness.raw_client import fetch_fields, fetched, produce_fields
