@@ -179,5 +179,5 @@ class Broker:
         self.kill()
         lines = self.log.read_text(errors="replace").splitlines() if self.log.exists() else []
         shutil.rmtree(self.home)
-        if isinstance(error, Failure) and lines:
-            raise Failure("\n".join([str(error), "The broker's log ends:", *lines[-10:]]))
+        if isinstance(error, Exception) and lines:
+            error.add_note("\n".join([f"The log of {self.home.name} ends:", *lines[-10:]]))

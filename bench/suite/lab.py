@@ -1,8 +1,10 @@
 """What a scenario has to work with: brokers, the load generator, and the record of every run."""
 
 import json
+import shutil
 import subprocess
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -49,6 +51,31 @@ class Lab:
         if message not in self.outcome.notes:
             self.outcome.notes.append(message)
             say(f"  {message}")
+
+    @contextmanager
+    def surviving_failure(self) -> Iterator[None]:
+        """An error inside marks the scenario as failed, and what follows the block still runs."""
+        try:
+            yield
+        except Exception as error:  # noqa: BLE001
+            if isinstance(error, Failure):
+                lines = [str(error), *getattr(error, "__notes__", [])]
+            else:
+                lines = [repr(error), traceback.format_exc()]
+            self.outcome.failure += "\n".join(lines) + "\n"
+            say("  Failed: " + "\n".join(lines))
+
+    @contextmanager
+    def own_scratch(self, name: str) -> Iterator[None]:
+        """So that what a failed scenario leaves behind is in no other's way."""
+        shared = self.scratch
+        self.scratch = shared / name
+        try:
+            self.scratch.mkdir()
+            yield
+        finally:
+            shutil.rmtree(self.scratch, ignore_errors=True)
+            self.scratch = shared
 
     def seconds(self, full: float) -> float:
         return min(full / 2, 1) if self.quick else full

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from functools import partial
 
 import wire
-from broker import Broker, Failure, seconds_until
+from broker import Broker, seconds_until
 from figures import against, cpu, mid, mid_if_any, plot
 from lab import Lab, Report
 from loads import FLUSH, UNCHECKED, small_batch_load
@@ -49,7 +49,7 @@ def acks(lab: Lab) -> Iterator[Row]:
         ours = measure(brokers, warm_for=1)
     theirs: dict[tuple[str, str], list[Report]] = {key: [] for key in ours}
     if lab.kafka:
-        with lab.running_cluster(lab.kafka) as brokers:
+        with lab.surviving_failure(), lab.running_cluster(lab.kafka) as brokers:
             theirs = measure(brokers, warm_for=24)
         lab.note("With acks=all Corelane answers once every in-sync replica has synced; Kafka as it ships syncs none.")
     lab.note("With acks=0 and 1, records/s is what leaders take in a short run; followers may fall behind meanwhile.")
@@ -81,8 +81,9 @@ def replicated(lab: Lab) -> Iterator[Row]:
     shipped: list[Report] = []
     flushing: list[Report] = []
     if lab.kafka:
-        with lab.running_cluster(lab.kafka) as brokers:
-            shipped, flushing = measure(brokers, "shipped", 90), measure(brokers, "flushing", 10, FLUSH)
+        with lab.surviving_failure(), lab.running_cluster(lab.kafka) as brokers:
+            shipped = measure(brokers, "shipped", 90)
+            flushing = measure(brokers, "flushing", 10, FLUSH)
     title = "Small batches at replication factor 3"
     peers = (SHIPPED, shipped, Target("at least", 5)), (FLUSHING, flushing, Target("at least", 20))
     yield from against(title, "per_second", "records/s", ours, *peers)
@@ -159,15 +160,12 @@ def failover(lab: Lab) -> Iterator[Row]:
     """From the loss of one of three brokers until the others take a write for each of 1,000 partitions, beside Kafka."""
     partitions = 100 if lab.quick else 1000
     theirs: dict[str, list[Report]] = {}
-    try:
-        with lab.running_cluster() as brokers:
-            ours = time_losses(lab, brokers, partitions, rounds=1 if lab.quick else 3)
-        if lab.kafka:
-            with lab.running_cluster(lab.kafka) as brokers:
-                theirs = time_losses(lab, brokers, partitions, rounds=1)
+    with lab.running_cluster() as brokers:
+        ours = time_losses(lab, brokers, partitions, rounds=1 if lab.quick else 3)
+    if lab.kafka:
+        with lab.surviving_failure(), lab.running_cluster(lab.kafka) as brokers:
+            theirs = time_losses(lab, brokers, partitions, rounds=1)
             lab.note("Kafka's failovers are timed once each. Both brokers have their own default timeouts.")
-    except OSError as error:
-        raise Failure(f"lost a broker that was meant to run: {error}") from error
     for name, how, _ in LOSSES:
         target = Target("at most", 3, "figure") if how == signal.SIGKILL else None
         title = f"Writes to {partitions:,} partitions after {name}"

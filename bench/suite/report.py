@@ -9,6 +9,7 @@ from plots import bar_chart, bars_of, latency_chart
 from results import SHIPPED, Outcome, Results, Row, as_json
 from table import HEADER, cells, conditions, markdown, number
 
+RESULTS = "results.json"
 HEADLINE_SCENARIO = "small-batches"
 STYLE = """
 body { font: 15px/1.45 Helvetica, Arial, sans-serif; color: #1f2328; background: #fff; max-width: 1460px;
@@ -93,8 +94,11 @@ def html(results: Results) -> str:
 
 
 def write(results: Results, directory: Path) -> None:
+    # First, since the rest can be made from it. Renamed, so that a full disk leaves the last one whole.
+    draft = directory / f"{RESULTS}.new"
+    draft.write_text(json.dumps(as_json(results), indent=1) + "\n")
+    draft.replace(directory / RESULTS)
     files = {
-        "results.json": json.dumps(as_json(results), indent=1) + "\n",
         "table.md": markdown(results),
         "report.html": html(results),
         "headline.svg": headline(results),

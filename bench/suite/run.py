@@ -9,6 +9,9 @@ import signal
 import sys
 import tempfile
 import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import report
@@ -48,6 +51,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--only", action="append", choices=[*SCENARIOS, *GROUPS], metavar="NAME", help=only)
     add("--quick", action="store_true", help="one very short run of each, to see that the suite works")
     add("--no-kafka", action="store_true", help="leave out Apache Kafka")
+    patience = "count a scenario as failed after this long, and go on to the next; default: 900"
+    add("--give-up-after", type=int, default=900, metavar="SECONDS", help=patience)
     add("--render", nargs="+", type=Path, metavar="JSON", help="measure nothing: merge saved results, and report them")
     stamped = OUTPUT / time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
     add("--output", type=Path, default=stamped, metavar="DIR", help="for the results; default: target/bench/<time>")
@@ -64,6 +69,8 @@ def parse_arguments() -> argparse.Namespace:
             arguments.saved = merge(arguments.render)
         else:
             check_setup(arguments)
+            earlier = arguments.output / report.RESULTS
+            arguments.saved = merge([earlier] if earlier.exists() else [])
         arguments.output.mkdir(parents=True, exist_ok=True)
     except (OSError, ValueError) as error:
         parser.error(str(error))
@@ -82,6 +89,8 @@ def merge(files: list[Path]) -> Results:
 
 
 def check_setup(arguments: argparse.Namespace) -> None:
+    if not 0 < arguments.give_up_after < 2**31:
+        raise ValueError("--give-up-after takes a positive number of seconds")
     for binary in (arguments.corelane, arguments.corelane_bench):
         if not binary.is_file() or not os.access(binary, os.X_OK):
             raise ValueError(f"{binary} is not a program: build it with `cargo build --release`")
@@ -101,7 +110,20 @@ def describe_machine() -> str:
     return f"{model}, {os.cpu_count()} CPUs, {memory:.0f} GiB, Linux {platform.release()}"
 
 
-def run_scenario(lab: Lab, name: str) -> Outcome:
+@contextmanager
+def within(seconds: int) -> Iterator[None]:
+    def give_up(*_: object) -> None:
+        raise Failure(f"gave up after {seconds} s")
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(seconds)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
+
+
+def run_scenario(lab: Lab, name: str, seconds: int) -> Outcome:
     """A failure is part of the outcome, so that it does not stop the other scenarios."""
     scenario, began = SCENARIOS[name], time.monotonic()
     machine = f"{describe_machine()}; broker on CPU {lab.broker_cpu}, load on CPU {lab.load_cpu}"
@@ -110,20 +132,17 @@ def run_scenario(lab: Lab, name: str) -> Outcome:
     say(f"{name}: {outcome.description}")
     if lab.broker_cpu == lab.load_cpu:
         lab.note("Broker and load share one CPU, which the targets do not allow for.")
-    try:
+    with lab.surviving_failure(), lab.own_scratch(name), within(seconds):
         for row in scenario(lab):
-            outcome.rows.append(row)
             say("  " + " | ".join(filter(None, cells(row))))
-    except (Failure, OSError) as failure:
-        say(f"  {failure}")
-        outcome.failure = str(failure) or repr(failure)
+            outcome.rows.append(row)
     outcome.seconds = time.monotonic() - began
     say(f"  Took {outcome.seconds:.0f} s.")
     return outcome
 
 
 def measure(arguments: argparse.Namespace) -> Results:
-    results: Results = {}
+    results: Results = arguments.saved
     # As an exception, so that the broker is ended and its data removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.sched_setaffinity(0, {arguments.load_cpu})
@@ -138,9 +157,12 @@ def measure(arguments: argparse.Namespace) -> Results:
             quick=arguments.quick,
         )
         for name in dict.fromkeys(name for it in arguments.only or GROUPS for name in GROUPS.get(it, [it])):
-            results[name] = run_scenario(lab, name)
+            results[name] = run_scenario(lab, name, arguments.give_up_after)
             # After each, so that an interrupted run keeps what it has.
-            report.write(results, arguments.output)
+            try:
+                report.write(results, arguments.output)
+            except Exception:  # noqa: BLE001
+                say(f"Could not write every file; trying again later.\n{traceback.format_exc()}")
     return results
 
 
