@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -73,6 +74,30 @@ def test_paced_requests_can_be_full_and_a_drain_reads_them_all(broker, raw):
     assert 200 < drained["mib_per_second"] * drained["seconds"] * 1024 < 220
 
 
+@needs_bench
+def test_saved_runs_are_compared_from_their_interval_logs(broker, tmp_path):
+    before, after, plot, host = (tmp_path / name for name in ("before", "<after>&", "plot.svg", "host.json"))
+    host.write_text(json.dumps({"checks": [{"id": "vm.swappiness", "status": "info", "found": "plenty"}]}))
+    load = "--producers 1 --partitions 1 --spin 0us"
+    first = one_run(broker, f"{load} --rate 200 --warmup 100ms --duration 1500ms --save {before}")
+    second = one_run(broker, f"{load} --rate 100 --warmup 0s --duration 200ms --save {after} --preflight {host}")
+    assert "Tag=end-to-end," in (before / "run-1.hlog").read_text()
+
+    done = run(BENCH, "compare", before, after, "--plot", plot)
+    assert done.returncode == 0, done.stderr
+    for label, field in [("ack", "ack_latency_us"), ("end-to-end", "end_to_end_latency_us")]:
+        for percentile in ("p50", "max"):
+            (line,) = (line for line in done.stdout.splitlines() if line.startswith(f"{label} {percentile} "))
+            assert line.split()[3:5] == [f"{report[field][percentile]:.1f}" for report in (first, second)]
+    assert "--rate: 200 -> 100" in done.stdout and "--producers" not in done.stdout
+    assert re.search(r"vm.swappiness: (?!none).* -> plenty \(info\)", done.stdout)
+    assert f"B: {after}" in [text.text for text in ElementTree.parse(plot).iterfind(".//{*}text")]
+
+    assert "already holds a saved run" in run(BENCH, "--brokers", broker.address, "--save", before).stderr
+    (after / "run-1.hlog").write_text("nonsense\n")
+    assert f"cannot use {after / 'run-1.hlog'}" in run(BENCH, "compare", before, after, "--plot", plot).stderr
+
+
 def saved_results(file, scenario, name, runs):
     row = {
         "name": name,
@@ -112,3 +137,17 @@ def test_saved_results_are_merged_and_rendered(tmp_path):
 
     refused = run(sys.executable, SUITE, "--render", merged / "table.md", "--output", again)
     assert refused.returncode == 2 and f"cannot use {merged / 'table.md'}" in refused.stderr
+
+
+@needs_bench
+def test_a_failed_scenario_costs_no_other_its_results(tmp_path):
+    saved_results(tmp_path / "results.json", "bulk", "Earlier", [1, 2, 3])
+    generator = tmp_path / "generator"
+    generator.write_text("#!/bin/sh\necho this is no JSON\n")
+    generator.chmod(0o755)
+    places = ["--output", tmp_path, "--data-dir", tmp_path, "--corelane", BINARY, "--corelane-bench", generator]
+    done = run(sys.executable, SUITE, "--quick", "--only", "partitions", "--only", "start-and-idle", *places)
+    assert done.returncode == 1 and "**partitions failed**: JSONDecodeError" in done.stdout, done.stderr
+    outcomes = json.loads((tmp_path / "results.json").read_text())["scenarios"]
+    assert {name: len(it["rows"]) for name, it in outcomes.items()} == {"bulk": 1, "partitions": 0, "start-and-idle": 3}
+    assert "The log of corelane ends:" in outcomes["partitions"]["failure"]

@@ -43,6 +43,12 @@ pub struct RunArgs {
     /// At a fixed rate, stop sleeping this long before a send is due, since waking takes time
     #[arg(long, default_value = "100us", value_parser = duration)]
     pub spin: Duration,
+    /// Keep HDR interval logs, the settings and the host's preflight report in this directory, for `compare`
+    #[arg(long, value_name = "DIR")]
+    pub save: Option<PathBuf>,
+    /// Save this output of `corelane preflight --json` from the broker's host [default: inspect this host]
+    #[arg(long, value_name = "FILE", requires = "save")]
+    pub preflight: Option<PathBuf>,
     /// Print JSON in place of the table
     #[arg(long)]
     pub json: bool,

@@ -92,7 +92,7 @@ fn discard(mut socket: TcpStream) -> Result<()> {
 
 fn ping_for(mut socket: TcpStream, duration: Duration) -> Result<Option<Percentiles>> {
     let mut message = [0x5a; PING_BYTES];
-    let mut latency = Latency::new();
+    let mut latency = Latency::new(false);
     let started = Instant::now();
     while started.elapsed() < duration {
         let sent = Instant::now();

@@ -6,6 +6,7 @@ mod engine;
 mod load;
 mod loopback;
 mod report;
+mod saved;
 mod topic;
 mod transactions;
 
@@ -21,6 +22,7 @@ Examples:
   corelane-bench --batch-records 256 --consumers 0 --broker-pid 1234 --json
   corelane-bench commits --groups 1000
   corelane-bench transactions --producers 32
+  corelane-bench --rate 10k --save before          and later: corelane-bench compare before after
 
 Exit status: 0 success, 1 the run failed or what came back was not what was sent, 2 bad usage.";
 
@@ -46,6 +48,8 @@ enum Mode {
     Drain(load::drain::Args),
     /// Measure bare TCP over loopback, which no local broker can beat
     Loopback(loopback::Args),
+    /// Compare two runs that --save kept, in a table and a plot
+    Compare(saved::compare::Args),
 }
 
 fn main() -> ExitCode {
@@ -64,6 +68,7 @@ fn run(cli: Cli) -> Result<()> {
         Some(Mode::Transactions(args)) => transactions::run(&args),
         Some(Mode::Drain(args)) => load::drain::run(&args),
         Some(Mode::Loopback(args)) => loopback::run(&args),
+        Some(Mode::Compare(args)) => saved::compare::run(&args),
         None => {
             if let Err(conflict) = cli.load.validate() {
                 Cli::command().error(clap::error::ErrorKind::ValueValidation, conflict).exit();

@@ -5,8 +5,9 @@ use std::io::{ErrorKind, Write};
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::args::Rate;
+use crate::args::{Rate, RunArgs};
 use crate::engine::{Measurement, Percentiles};
+use crate::saved::Folder;
 
 pub const MIB: f64 = (1 << 20) as f64;
 /// Above this share of its one core, the generator may be what limits a run.
@@ -17,18 +18,21 @@ pub type Cells = Vec<(String, String)>;
 
 pub trait Run: Serialize {
     fn cells(&self) -> Cells;
+    fn measured(&self) -> &Measurement;
 }
 
-/// Prints the runs that succeeded, even when a later one fails.
-pub fn print_runs<R: Run>(json: bool, runs: impl Iterator<Item = Result<R>>) -> Result<()> {
+/// Prints and saves the runs that succeeded, even when a later one fails.
+pub fn print_runs<R: Run>(args: &RunArgs, runs: impl Iterator<Item = Result<R>>) -> Result<()> {
+    let folder = args.save.as_deref().map(|path| Folder::create(path, args.preflight.as_deref())).transpose()?;
     let mut done = Vec::new();
     let outcome = runs.into_iter().try_for_each(|run| run.map(|run| done.push(run)));
-    if json && !done.is_empty() {
+    if args.json && !done.is_empty() {
         print_json(&std::collections::BTreeMap::from([("runs", &done)]))?;
     } else {
         print_table(&done.iter().map(Run::cells).collect::<Vec<_>>())?;
     }
-    outcome
+    let saved = folder.filter(|_| !done.is_empty()).map_or(Ok(()), |folder| folder.save(&done));
+    outcome.and(saved)
 }
 
 pub fn print_json(value: &impl Serialize) -> Result<()> {
@@ -39,7 +43,7 @@ pub fn print_table(runs: &[Cells]) -> Result<()> {
     print(&table(runs))
 }
 
-fn print(text: &str) -> Result<()> {
+pub fn print(text: &str) -> Result<()> {
     match std::io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),

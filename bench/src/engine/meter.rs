@@ -1,16 +1,18 @@
 //! The clock, the counters and the histograms of one run, and its phases: warm-up, measuring, draining.
 
 use std::io::{IsTerminal, Write};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
+use super::intervals::{INTERVAL, Interval};
 use super::{Nanos, Usage, nanos};
 use crate::args::{MAX_DURATION, RunArgs};
 
 const PROGRESS_INTERVAL: Nanos = 1_000_000_000;
+pub const TIMER_LAG: &str = "timer-lag";
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
@@ -22,6 +24,7 @@ pub struct Plan {
     pub broker_pids: Vec<u32>,
     /// What the progress line calls a unit; `None` for no line.
     pub progress: Option<&'static str>,
+    pub keeps_intervals: bool,
 }
 
 impl Plan {
@@ -33,6 +36,7 @@ impl Plan {
             max_units,
             broker_pids: args.broker_pid.clone(),
             progress: (!args.quiet).then_some(units),
+            keeps_intervals: args.save.is_some(),
         }
     }
 
@@ -42,7 +46,11 @@ impl Plan {
     }
 }
 
-pub struct Latency(Histogram<u64>);
+pub struct Latency {
+    total: Histogram<u64>,
+    /// Since the last interval ended, if intervals are kept.
+    latest: Option<Histogram<u64>>,
+}
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Percentiles {
@@ -57,20 +65,24 @@ pub struct Percentiles {
 }
 
 impl Latency {
-    pub fn new() -> Self {
-        Self(Histogram::new_with_max(nanos(MAX_DURATION), 3).expect("the bounds are valid"))
+    pub fn new(keeps_intervals: bool) -> Self {
+        let total = Histogram::new_with_max(nanos(MAX_DURATION), 3).expect("the bounds are valid");
+        Self { latest: keeps_intervals.then(|| total.clone()), total }
     }
 
     pub fn record(&mut self, latency: Nanos, count: u64) {
-        self.0.saturating_record_n(latency, count);
+        self.total.saturating_record_n(latency, count);
+        if let Some(latest) = &mut self.latest {
+            latest.saturating_record_n(latency, count);
+        }
     }
 
     /// In microseconds; `None` if nothing was recorded.
     pub fn percentiles(&self) -> Option<Percentiles> {
-        let at = |quantile| self.0.value_at_quantile(quantile) as f64 / 1e3;
-        (!self.0.is_empty()).then(|| Percentiles {
-            samples: self.0.len(),
-            mean: self.0.mean() / 1e3,
+        let at = |quantile| self.total.value_at_quantile(quantile) as f64 / 1e3;
+        (!self.total.is_empty()).then(|| Percentiles {
+            samples: self.total.len(),
+            mean: self.total.mean() / 1e3,
             p50: at(0.5),
             p90: at(0.9),
             p99: at(0.99),
@@ -115,6 +127,10 @@ pub struct Measurement {
     pub timer_lag_us: Option<Percentiles>,
     pub generator_cores: f64,
     pub broker: Option<BrokerUsage>,
+    #[serde(skip)]
+    pub began: SystemTime,
+    #[serde(skip)]
+    pub intervals: Vec<Interval>,
 }
 
 #[derive(Debug, Serialize)]
@@ -137,6 +153,9 @@ pub struct Meter {
     end: Nanos,
     started: Option<Sample>,
     ended: Option<Sample>,
+    intervals: Vec<Interval>,
+    /// Counted from the end of the warm-up.
+    interval_start: Nanos,
     last_progress: (Nanos, u64),
     last_line: Option<(Nanos, Counts)>,
 }
@@ -147,14 +166,16 @@ impl Meter {
         let mut meter = Self {
             counts: Counts::default(),
             busy_senders: senders,
-            ack: Latency::new(),
-            end_to_end: Latency::new(),
-            timer_lag: Latency::new(),
+            ack: Latency::new(plan.keeps_intervals),
+            end_to_end: Latency::new(plan.keeps_intervals),
+            timer_lag: Latency::new(plan.keeps_intervals),
             end: nanos(plan.warmup + plan.duration),
             plan,
             origin: Instant::now(),
             started: None,
             ended: None,
+            intervals: Vec::new(),
+            interval_start: 0,
             last_progress: (0, 0),
             last_line: None,
         };
@@ -185,13 +206,17 @@ impl Meter {
         let max_units = self.plan.max_units.unwrap_or(u64::MAX);
         if self.started.is_none() && (now >= nanos(self.plan.warmup) || self.counts.acknowledged >= max_units / 4) {
             for latency in [&mut self.ack, &mut self.end_to_end, &mut self.timer_lag] {
-                latency.0.reset();
+                latency.total.reset();
+                latency.latest.iter_mut().for_each(Histogram::reset);
             }
             self.started = Some(self.sample()?);
             self.end = self.end.min(now + nanos(self.plan.duration));
         }
         if self.ended.is_none() && (now >= self.end || self.counts.acknowledged >= max_units) {
             self.ended = Some(self.sample()?);
+        }
+        if self.plan.keeps_intervals && self.measured_for(now) >= self.interval_start + INTERVAL {
+            self.end_interval(self.measured_for(now));
         }
         let completed = self.counts.acknowledged + self.counts.consumed;
         let waits_for_timer = self.counts.sent == self.counts.acknowledged && self.ended.is_none();
@@ -221,6 +246,7 @@ impl Meter {
         let seconds = (to.at - from.at).max(1) as f64 / 1e9;
         let acknowledged = to.counts.acknowledged - from.counts.acknowledged;
         let cpu_seconds = to.broker.cpu_seconds - from.broker.cpu_seconds;
+        let measured_for = self.measured_for(self.now());
         Measurement {
             seconds,
             acknowledged,
@@ -237,6 +263,27 @@ impl Meter {
                 cpu_us_each: (acknowledged > 0).then(|| cpu_seconds * 1e6 / acknowledged as f64),
                 peak_memory_mib: to.broker.peak_bytes as f64 / f64::from(1 << 20),
             }),
+            began: SystemTime::now() - Duration::from_nanos(measured_for),
+            intervals: [self.intervals.clone(), self.latest_intervals(measured_for)].concat(),
+        }
+    }
+
+    fn measured_for(&self, now: Nanos) -> Nanos {
+        self.started.map_or(0, |started| now.saturating_sub(started.at))
+    }
+
+    fn latest_intervals(&self, end: Nanos) -> Vec<Interval> {
+        let tagged = [("ack", &self.ack), ("end-to-end", &self.end_to_end), (TIMER_LAG, &self.timer_lag)];
+        let interval =
+            |(tag, latency): (_, &Latency)| Interval::of(tag, self.interval_start, end, latency.latest.as_ref()?);
+        tagged.into_iter().filter_map(interval).collect()
+    }
+
+    fn end_interval(&mut self, end: Nanos) {
+        self.intervals.extend(self.latest_intervals(end));
+        self.interval_start = end;
+        for latency in [&mut self.ack, &mut self.end_to_end, &mut self.timer_lag] {
+            latency.latest.iter_mut().for_each(Histogram::reset);
         }
     }
 

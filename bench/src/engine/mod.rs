@@ -1,5 +1,6 @@
 //! One thread that drives many connections, paces their requests and measures the answers.
 
+mod intervals;
 mod link;
 mod meter;
 mod schedule;
@@ -18,7 +19,7 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 
 pub use link::Link;
-pub use meter::{Latency, Measurement, Meter, Percentiles, Plan};
+pub use meter::{Latency, Measurement, Meter, Percentiles, Plan, TIMER_LAG};
 pub use schedule::Schedule;
 pub use sender::{Batching, Requests, Sender};
 pub use usage::Usage;

@@ -38,6 +38,10 @@ struct Report {
 }
 
 impl report::Run for Report {
+    fn measured(&self) -> &Measurement {
+        &self.measured
+    }
+
     fn cells(&self) -> Cells {
         let mut cells = vec![
             cell("records/s", self.measured.per_second, 0),
@@ -54,7 +58,7 @@ pub fn run(args: &Args) -> Result<()> {
     let at_once = args.run.rate == [Rate(None)] && args.run.warmup.is_zero();
     ensure!(at_once, "drain reads at full speed from the start, so it takes neither --rate nor --warmup");
     let mut cluster = args.run.start()?;
-    report::print_runs(args.run.json, std::iter::once_with(|| measure(&mut cluster, args)))
+    report::print_runs(&args.run, std::iter::once_with(|| measure(&mut cluster, args)))
 }
 
 fn measure(cluster: &mut Cluster, args: &Args) -> Result<Report> {

@@ -44,6 +44,10 @@ struct Report {
 }
 
 impl report::Run for Report {
+    fn measured(&self) -> &Measurement {
+        &self.measured
+    }
+
     fn cells(&self) -> Cells {
         let acks = if self.acks == Acks::All { "all".to_owned() } else { (self.acks as i16).to_string() };
         let mut cells = vec![
@@ -76,7 +80,7 @@ pub fn run(args: &Args, run: &RunArgs) -> Result<()> {
             Load { args, run, acks, rate, topic, payload, template, first_offsets }.measure(cluster)
         })
     });
-    report::print_runs(run.json, reports)
+    report::print_runs(run, reports)
 }
 
 /// One run, at one rate and acknowledgement level.

@@ -50,6 +50,10 @@ struct Report {
 }
 
 impl report::Run for Report {
+    fn measured(&self) -> &Measurement {
+        &self.measured
+    }
+
     fn cells(&self) -> Cells {
         let mut cells = vec![report::rate_cell(self.rate), cell("commits/s", self.measured.per_second, 0)];
         cells.extend(report::latency_cells("commit", self.measured.ack_latency_us));
@@ -112,7 +116,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut cluster = args.run.start()?;
     let once =
         |&rate| with_topic(&mut cluster, &args.topic, &args.run, |cluster, topic| measure(cluster, topic, args, rate));
-    report::print_runs(args.run.json, args.run.rate.iter().map(once))
+    report::print_runs(&args.run, args.run.rate.iter().map(once))
 }
 
 fn measure(cluster: &mut Cluster, topic: &Topic, args: &Args, rate: Rate) -> Result<Report> {
