@@ -22,6 +22,8 @@ FILES_PER_CONNECTION = 2
 CONNECTIONS_LIMIT_MIB = 256
 OVERLOAD_FACTOR = 10
 CROWD = "--partitions 16 --record-size 1K --batch-records 256 --in-flight 5 --idempotent --spin 0us"
+# One round of requests over so many connections is itself long, and a run must span several.
+TIMING = (2, 4)
 RECORDS_PER_MIB = 1024
 ESTABLISHED = "01"
 
@@ -49,8 +51,8 @@ def connections(lab: Lab) -> Iterator[Row]:
 
     crowd, rate = f"--producers {count} --partitions 16 --in-flight 1 {CHECKED}", 2 * count
     full, paced = lab.in_turn(
-        lab.turn(f"{crowd} --record-size 1K --batch-records 16 --max-bytes 3G", (1, 2), limit),
-        lab.turn(f"{crowd} {SINGLE_RECORDS} --rate {rate} --spin 0us", (1, 2), limit),
+        lab.turn(f"{crowd} --record-size 1K --batch-records 16 --max-bytes 3G", TIMING, limit),
+        lab.turn(f"{crowd} {SINGLE_RECORDS} --rate {rate} --spin 0us", TIMING, limit),
     )
     title = f"{count:,} connections, each with a 16 KiB batch in flight"
     note_saturation(lab, title, full)
@@ -86,7 +88,7 @@ def overload_once(lab: Lab, size: Overload, rate: int) -> Report:
         size.limit(broker)
         broker.start()
         idle = broker.resident_mib()
-        timed, unread = background.submit(lab.bench, broker, f"{load} {UNCHECKED} --max-bytes 0", (0.5, 2)), []
+        timed, unread = background.submit(lab.bench, broker, f"{load} {UNCHECKED} --max-bytes 0", TIMING), []
         while not timed.done():
             time.sleep(0.25)
             unread.append(unread_mib(broker))
