@@ -28,9 +28,15 @@ def mid_if_any(reports: list[Report], *path: str) -> Median | None:
     return mid(reports, *path) if reports else None
 
 
+def cpu_us_each(reports: list[Report]) -> Median | None:
+    """Over the runs in which anything was acknowledged."""
+    return mid_if_any([run for run in reports if run["broker"]["cpu_us_each"] is not None], "broker", "cpu_us_each")
+
+
 def cpu(reports: list[Report], unit: str = "record") -> Cpu:
-    cores, each = mid(reports, "broker", "cores"), mid(reports, "broker", "cpu_us_each")
-    return Cpu(f"{cores:.2f} cores, {number(each)} µs/{unit}", float(mid(reports, "generator_cores")))
+    cores, each = mid(reports, "broker", "cores"), cpu_us_each(reports)
+    per_unit = "" if each is None else f", {number(each)} µs/{unit}"
+    return Cpu(f"{cores:.2f} cores{per_unit}", float(mid(reports, "generator_cores")))
 
 
 def note_saturation(lab: Lab, load: str, reports: list[Report]) -> None:

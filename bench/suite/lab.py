@@ -202,6 +202,8 @@ class Lab:
         on = "+".join(broker.home.name for broker in brokers)
         report: Report = {"tool": "corelane-bench", "on": on, "tls": bool(client_config), "arguments": arguments}
         report |= json.loads(output)["runs"][0]
+        if timing is not None and timing[0] and not report["acknowledged"]:
+            self.note(f"A run on {on} had nothing acknowledged in its measured time, and counts as a rate of 0.")
         self.runs.append(report)
         return report
 

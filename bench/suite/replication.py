@@ -7,7 +7,7 @@ from functools import partial
 
 import wire
 from broker import Broker, seconds_until
-from figures import against, cpu, mid, mid_if_any, plot
+from figures import against, cpu, cpu_us_each, mid, mid_if_any, plot
 from lab import Lab, Report
 from loads import FLUSH, UNCHECKED, small_batch_load
 from results import CORELANE, FLUSHING, SHIPPED, Row, Target
@@ -74,7 +74,8 @@ def replicated(lab: Lab) -> Iterator[Row]:
 
     def measure(brokers: list[Broker], topic: str, warm_for: float, settings: str = "") -> list[Report]:
         lab.warm_up(brokers, f"{load} --topic {topic} {REPLICATED} {settings}", warm_for)
-        return lab.repeat(lambda: lab.bench(brokers, f"{load} --topic {topic}", (1, 4)))
+        # With so much in flight, a slow cluster takes seconds to give its first answers.
+        return lab.repeat(lambda: lab.bench(brokers, f"{load} --topic {topic}", (3, 6)))
 
     with lab.running_cluster() as brokers:
         ours = measure(brokers, "ours", warm_for=2)
@@ -88,8 +89,8 @@ def replicated(lab: Lab) -> Iterator[Row]:
     peers = (SHIPPED, shipped, Target("at least", 5)), (FLUSHING, flushing, Target("at least", 20))
     yield from against(title, "per_second", "records/s", ours, *peers)
     for peer, theirs, _ in peers:
-        figure, reference = mid(ours, "broker", "cpu_us_each"), mid_if_any(theirs, "broker", "cpu_us_each")
-        yield Row(f"{title}, CPU of all brokers", figure, "µs/record", peer, reference)
+        if (figure := cpu_us_each(ours)) is not None:
+            yield Row(f"{title}, CPU of all brokers", figure, "µs/record", peer, cpu_us_each(theirs))
 
 
 def seconds_until_written(brokers: list[Broker], partitions: int) -> float:
