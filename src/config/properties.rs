@@ -30,7 +30,18 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Vec<(String, String)>, String> {
             }
         }
     }
-    Ok(pairs)
+    check_pem(&pairs).map(|()| pairs)
+}
+
+/// The lines of a key that has fallen apart would be taken for unknown settings, and printed as their names.
+fn check_pem(pairs: &[(String, String)]) -> Result<(), String> {
+    let is_cut = |name: &str, value: &str| {
+        name.starts_with("-----") || value.matches("-----BEGIN").count() > value.matches("-----END").count()
+    };
+    match pairs.iter().any(|(name, value)| is_cut(name, value)) {
+        true => Err("its PEM text is not one setting's value; end each line but the last with \\".into()),
+        false => Ok(()),
+    }
 }
 
 fn decode(bytes: &[u8]) -> Result<String, String> {
@@ -84,6 +95,16 @@ mod tests {
         ];
         for file in files {
             assert_eq!(pairs(&file), ["dir=/données"]);
+        }
+    }
+
+    #[test]
+    fn a_key_that_has_fallen_apart_is_refused_and_not_shown() {
+        let whole = "k=\\\n-----BEGIN PRIVATE KEY-----\\\nhush\\\nhush\\\n-----END PRIVATE KEY-----";
+        assert_eq!(pairs(whole.as_bytes()).len(), 1);
+        for (at, _) in whole.match_indices('\\') {
+            let why = parse([&whole[..at], &whole[at + 1..]].concat().as_bytes()).unwrap_err();
+            assert!(why.contains("PEM") && !why.contains("hush"));
         }
     }
 
