@@ -8,6 +8,7 @@ import struct
 import pytest
 from harness import Broker, ErrorCode, encode_batch, wait_until
 from harness.batches import zeros_in_zstd
+from harness.metrics import Metrics
 from harness.raw_client import fetch_fields, produce_fields
 
 MIB = 1 << 20
@@ -188,6 +189,25 @@ def test_a_client_that_reads_no_answers_is_no_longer_read_from(make_broker):
                 deaf.socket.sendall(requests)
         assert_serves_others(broker)
     assert broker.peak_memory() < MEMORY_LIMIT
+
+
+def test_clients_that_never_read_do_not_hold_others_to_one_batch(make_broker, cleanup):
+    broker = make_broker({"memory.limit.bytes": 32 * MIB, "shard.count": 1}).start()
+    raw = cleanup.enter_context(broker.connect())
+    large, small = raw.create_topic(), raw.create_topic()
+    raw.append(large, [bytes(MIB - 1000)])
+    for acks in [1] * 49 + [-1]:
+        raw.append(small, [bytes(1000)], acks=acks)
+    everything = raw.fetch(small).records
+    for deaf in [cleanup.enter_context(broker.connect()) for _ in range(8)]:
+        deaf.socket.sendall(deaf.frame("fetch", 12, **fetch_fields(large, {0: 0})) * 100)
+
+    def is_used_up():
+        metrics = Metrics(broker)
+        return metrics.sum("memory_used_bytes", pool="responses") > metrics.sum("memory_limit_bytes", pool="responses")
+
+    wait_until(is_used_up, "the memory for responses to be used up")
+    assert raw.fetch(small).records == everything
 
 
 def test_clients_that_vanish_leave_no_descriptors_behind(broker, raw):

@@ -34,6 +34,10 @@ pub const ROUTE: Route = Route {
     start,
 };
 
+/// What a fetch may read even if the memory for responses is used up. A few clients that do not take theirs would
+/// otherwise hold all others to one batch at a time.
+const ASSURED_BYTES: usize = 64 << 10;
+
 type Outcome = Result<Fetched, ResponseError>;
 
 struct Fetch {
@@ -130,9 +134,10 @@ impl Fetch {
         let shard = self.cx.shard();
         let mut outcomes = Vec::new();
         let scatter = shard.with_image(|image| self.by_owner(image, session, &mut outcomes));
-        // When clients are slow to take their responses, everyone gets less, and at worst one batch.
+        // When clients are slow to take their responses, everyone gets less.
         let involved = scatter.shards_involved().max(1);
-        let max_bytes = self.max_bytes.min(shard.response_memory.available() / (2 * involved));
+        let room = (shard.response_memory.available() / 2).max(ASSURED_BYTES);
+        let max_bytes = self.max_bytes.min(room / involved);
         let mut memory = shard.response_memory.charge(max_bytes * involved);
         let splice = self.cx.config().transport.acceptor(self.cx.listener()).is_none();
         let limits = FetchLimits { splice, max_bytes, min_bytes: self.min_bytes, alarm };
