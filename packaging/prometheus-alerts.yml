@@ -126,6 +126,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Logins to {{ $labels.instance }} keep failing"
+      - alert: CorelaneCertificateExpires
+        expr: corelane_certificate_expiry_timestamp_seconds - time() < 7 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate for {{ $labels.purpose }} on {{ $labels.instance }} has less than a week left"
       - alert: CorelaneConsumerLagGrows
         expr: max by (job, group, topic) (corelane_group_topic_lag_records) > 10000
           and max by (job, group, topic) (deriv(corelane_group_topic_lag_records[10m])) > 0

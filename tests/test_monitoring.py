@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness import Broker, encode_batch
+from harness.certificates import Identity, add_listener
 from harness.metrics import Metrics
 from test_metrics import commit
 
@@ -25,7 +26,9 @@ OPEN_LABELS = ADDED_BY_PROMETHEUS | {"error", "status", "topic"}
 @pytest.fixture(scope="module")
 def metrics(tmp_path_factory):
     """Of a broker that has been used."""
-    with Broker(tmp_path_factory.mktemp("watched")) as broker, broker.start().connect() as raw:
+    broker = Broker(tmp_path_factory.mktemp("watched"))
+    add_listener(broker, "SECURE", "SSL", {"ssl.keystore.location": Identity.self_signed(broker.home).store})
+    with broker, broker.start().connect() as raw:
         topic = raw.create_topic()
         raw.append(topic, [b"value"])
         raw.produce(topic, encode_batch([b"value"]), partition=9)

@@ -6,12 +6,14 @@ import shutil
 import socket
 import ssl
 import subprocess
+import time
 from types import SimpleNamespace
 
 import pytest
 from harness import Broker, ErrorCode, RawClient, run_cli, wait_until
 from harness.certificates import LOOPBACK, Identity, add_listener, client_properties, jaas, openssl
 from harness.clients import consume, produce
+from harness.metrics import Metrics
 
 API_VERSIONS, TLS_ALERT = bytes.fromhex("0000000a 0012 0000 00000007 ffff"), b"\x15\x03"
 AUTHORIZER = {"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer"}
@@ -160,7 +162,8 @@ def test_clients_that_speak_no_tls_or_never_finish_are_dropped(secured, authorit
 
 
 def test_a_changed_store_is_used_and_a_bad_one_is_not(make_broker, authority, tmp_path):
-    first, second, other = authority.issue("/CN=first"), authority.issue("/CN=second"), Identity.self_signed(tmp_path)
+    first, second = authority.issue("/CN=first"), authority.issue("/CN=second", days=9)
+    other = Identity.self_signed(tmp_path)
     store, trust = shutil.copy(first.store, tmp_path / "store.pem"), shutil.copy(authority.certificate, tmp_path / "ca")
     broker = make_broker({"ssl.keystore.location": store, "ssl.truststore.location": trust})
     door = add_listener(broker, "MUTUAL", "SSL", {"ssl.client.auth": "required"})
@@ -170,14 +173,18 @@ def test_a_changed_store_is_used_and_a_bad_one_is_not(make_broker, authority, tm
         with connect(door, authority, own) as client:
             return client.socket.getpeercert(binary_form=True)
 
+    def days_left():
+        expiry = Metrics(broker).sum("certificate_expiry_timestamp_seconds", purpose="listener MUTUAL")
+        return round((expiry - time.time()) / 86400)
+
     with connect(door, authority, first) as old:
         store.write_text(first.key.read_text() + second.chain)
         logged(broker, "holds no certificate that belongs to the private key")
-        assert "keeping the old certificates" in broker.log() and shown(first) == first.der()
+        assert "keeping the old certificates" in broker.log() and shown(first) == first.der() and days_left() == 2
         shutil.copy(second.store, store)
         shutil.copy(other.certificate, trust)
         wait_until(lambda: is_let_in(door, authority, other), "the new trust store")
-        assert shown(other) == second.der() and not is_let_in(door, authority, first)
+        assert shown(other) == second.der() and not is_let_in(door, authority, first) and days_left() == 9
         assert old.ask("api_versions", 0).error_code == ErrorCode.none
 
 

@@ -29,7 +29,8 @@ pub struct Reloading<C> {
     /// Locked only to copy or replace the pointer.
     current: Mutex<Arc<C>>,
     tried: Mutex<Contents>,
-    first_expiry: Option<Timestamp>,
+    /// Of the certificate in `current`.
+    expiry: Mutex<Option<Timestamp>>,
 }
 
 impl<C> fmt::Debug for Reloading<C> {
@@ -42,8 +43,8 @@ impl<C: Config> Reloading<C> {
     /// Reads the stores.
     pub fn load(purpose: String, settings: Settings) -> Result<Arc<Self>, String> {
         let tried = Self::contents(&settings).into();
-        let (config, first_expiry) = Self::read(&settings).map_err(|why| format!("no TLS for {purpose}: {why}"))?;
-        Ok(Arc::new(Self { purpose, settings, current: Arc::new(config).into(), tried, first_expiry }))
+        let (config, expiry) = Self::read(&settings).map_err(|why| format!("no TLS for {purpose}: {why}"))?;
+        Ok(Arc::new(Self { purpose, settings, current: Arc::new(config).into(), tried, expiry: expiry.into() }))
     }
 
     pub fn config(&self) -> Arc<C> {
@@ -66,15 +67,19 @@ impl<C: Config> Reloading<C> {
 }
 
 pub trait Reloadable: Send + Sync {
-    fn warn_if_expired(&self);
+    fn purpose(&self) -> &str;
+    /// Of the certificate in use, if there is one.
+    fn expiry(&self) -> Option<Timestamp>;
     fn reload_if_changed(&self);
 }
 
 impl<C: Config> Reloadable for Reloading<C> {
-    fn warn_if_expired(&self) {
-        if let Some(expiry) = self.first_expiry.filter(|&expiry| expiry < Timestamp::now()) {
-            tracing::warn!("the certificate for {} expired at {expiry}", self.purpose);
-        }
+    fn purpose(&self) -> &str {
+        &self.purpose
+    }
+
+    fn expiry(&self) -> Option<Timestamp> {
+        *lock(&self.expiry)
     }
 
     fn reload_if_changed(&self) {
@@ -84,10 +89,11 @@ impl<C: Config> Reloadable for Reloading<C> {
         }
         let outcome = Self::read(&self.settings).and_then(|(config, expiry)| match expiry {
             Some(expiry) if expiry < Timestamp::now() => Err(format!("the new certificate expired at {expiry}")),
-            _ => Ok(Arc::new(config)),
+            _ => Ok((Arc::new(config), expiry)),
         });
         match outcome {
-            Ok(config) => {
+            Ok((config, expiry)) => {
+                *lock(&self.expiry) = expiry;
                 let _old = std::mem::replace(&mut *lock(&self.current), config);
                 tracing::info!("reloaded the certificates for {}", self.purpose);
             }
@@ -101,7 +107,11 @@ pub fn watch(all: Vec<Arc<dyn Reloadable>>) -> io::Result<()> {
     if all.is_empty() {
         return Ok(());
     }
-    all.iter().for_each(|one| one.warn_if_expired());
+    for one in &all {
+        if let Some(expiry) = one.expiry().filter(|&expiry| expiry < Timestamp::now()) {
+            tracing::warn!("the certificate for {} expired at {expiry}", one.purpose());
+        }
+    }
     let follow = move || {
         loop {
             thread::sleep(INTERVAL);

@@ -1,6 +1,6 @@
-//! The process, its disks, and what preflight found.
+//! The process, its disks and certificates, and what preflight found.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use corelane_tuning::Finding;
@@ -72,4 +72,13 @@ pub fn write(out: &mut Exposition, source: &Source<HostReport>) {
     out.by("directory", report.disks.iter().map(|(directory, size, _)| (directory, size)));
     out.gauge("corelane_disk_available_bytes", "The room that is left on it.");
     out.by("directory", report.disks.iter().map(|(directory, _, available)| (directory, available)));
+}
+
+pub fn write_certificates(out: &mut Exposition, config: &BrokerConfig) {
+    let stores = config.transport.stores();
+    // A map, since brokers and controllers may be called at listeners of the same name.
+    let expiries: BTreeMap<_, _> =
+        stores.iter().filter_map(|store| Some((store.purpose(), store.expiry()?.as_second()))).collect();
+    out.gauge("corelane_certificate_expiry_timestamp_seconds", "When a certificate that this node shows expires.");
+    out.by("purpose", expiries);
 }

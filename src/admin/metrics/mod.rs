@@ -95,6 +95,7 @@ impl State {
 
         host::write(out, &self.host);
         if let Some((config, control)) = subject {
+            host::write_certificates(out, config);
             let image = control.image();
             cluster::write(out, config, &image, control.is_active_controller());
             if let Some(node) = &self.node {
