@@ -6,7 +6,8 @@ import urllib.request
 from types import SimpleNamespace
 
 import pytest
-from harness import BINARY, Broker, run_cli, unique_name
+from harness import BINARY, Broker, Record, run_cli, unique_name
+from harness.access import AUTHORIZER
 from harness.certificates import LOOPBACK, MODULES, Identity, add_listener, client_properties, jaas
 
 PASSWORD = "open sesame"
@@ -105,6 +106,47 @@ def test_https(secured):
     assert run_cli("get", topic.name, "k", "--admin", address, *config).stdout == "v\n"
     assert "use https://" in run_cli("get", topic.name, "k", "--admin", address).stderr
     assert "unknown issuer" in run_cli("get", topic.name, "k", "--admin", f"https://{address}").stderr
+
+
+def look_up(broker, topic, *options):
+    """The value, or else the error."""
+    done = run_cli("get", topic.name, "k", "--admin", f"127.0.0.1:{broker.admin_port}", *options)
+    return done.stdout + done.stderr
+
+
+def table(broker):
+    with broker.connect() as raw:
+        topic = raw.create_topic({"cleanup.policy": "compact"})
+        raw.append(topic, [Record(key=b"k", value=b"v")])
+    return topic
+
+
+@pytest.mark.parametrize("protocol", ["SASL_PLAINTEXT", "SSL"])
+def test_http_is_no_way_round_a_login_even_without_acls(make_broker, secured, protocol):
+    broker = make_broker({name: value for name, value in secured.broker.settings.items() if name.startswith("ssl.")})
+    users = {"sasl.enabled.mechanisms": "PLAIN", "plain.sasl.jaas.config": jaas("PLAIN", user_alice=PASSWORD)}
+    add_listener(broker, "OUTER", protocol, users)
+    topic = table(broker.start())
+    assert "needs a user name" in look_up(broker, topic)
+    if protocol != "SSL":
+        login = client_properties(secured.home, protocol, login=alice())
+        assert look_up(broker, topic, "--command-config", login) == "v\n"
+
+
+def test_a_certificate_names_the_user_over_https(make_broker, secured):
+    settings = {name: value for name, value in secured.broker.settings.items() if name.startswith("ssl.")}
+    settings |= {"admin.listener.tls": True, "admin.ssl.client.auth": "requested"}
+    settings |= {"ssl.principal.mapping.rules": "RULE:CN=(.*),OU=staff/$1/", "authorizer.class.name": AUTHORIZER}
+    broker = make_broker(settings | {"super.users": "User:ANONYMOUS;User:carol"}).start()
+    topic = table(broker)
+    for subject, answer in [
+        ("/OU=staff/CN=carol", "v\n"),
+        ("/OU=staff/CN=dave", '"User:dave" lacks Read'),
+        ("/CN=carol", "needs a user name"),
+        (None, "needs a user name"),
+    ]:
+        config = client_properties(secured.home, trust=secured.own, own=subject and secured.authority.issue(subject))
+        assert answer in look_up(broker, topic, "--command-config", config)
 
 
 def test_the_benchmark_checks_its_records_over_tls_and_sasl(secured):

@@ -19,6 +19,7 @@ use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_rustls::TlsAcceptor;
 
+use super::login::Peer;
 use super::reply::Refusal;
 use super::{Admin, routes};
 use crate::metrics::{Counter, count};
@@ -64,7 +65,10 @@ pub async fn accept_loop(listener: TcpListener, tls: Option<Arc<Acceptor>>, admi
         match accepted {
             Ok((stream, peer)) => match (places.take(peer.ip()), &tls) {
                 (Ok(slot), Some(tls)) => drop(spawn_local(serve_with_tls(stream, tls.clone(), admin.clone(), slot))),
-                (Ok(slot), None) => drop(spawn_local(serve(stream, peer.ip(), admin.clone(), slot))),
+                (Ok(slot), None) => {
+                    let peer = Peer { host: peer.ip(), certified: None };
+                    spawn_local(serve(stream, peer, admin.clone(), slot));
+                }
                 (Err(why), _) => {
                     count(Counter::RefusedConnection);
                     audit::over_limit(peer.ip(), format_args!("refused an HTTP connection from {peer}: {why}"));
@@ -110,7 +114,11 @@ async fn serve_with_tls(mut stream: TcpStream, tls: Arc<Acceptor>, admin: Admin,
         TlsAcceptor::from(tls.config()).accept(stream).await.map(Some).map_err(tls::explain)
     };
     match timeout(tls.handshake_timeout(), handshake).await {
-        Ok(Ok(Some(stream))) => serve(stream, peer.ip(), admin, slot).await,
+        Ok(Ok(Some(stream))) => {
+            // A subject that no rule matches is nobody, who may still scrape or give a password.
+            let certified = tls.user(stream.get_ref().1).ok().flatten();
+            serve(stream, Peer { host: peer.ip(), certified }, admin, slot).await;
+        }
         Ok(Err(error)) if error.kind() == std::io::ErrorKind::InvalidData => {
             let line = format_args!("closed the HTTPS connection from {peer}: {error}");
             audit::failed_login((peer.ip(), error.to_string()), line);
@@ -121,19 +129,20 @@ async fn serve_with_tls(mut stream: TcpStream, tls: Arc<Acceptor>, admin: Admin,
 
 struct Connection {
     admin: Admin,
+    peer: Peer,
     /// `None` while it is the client that waits.
     deadline: Cell<Option<Instant>>,
     _slot: Slot,
 }
 
-async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + 'static, host: IpAddr, admin: Admin, _slot: Slot) {
-    let connection = Rc::new(Connection { admin, deadline: Cell::new(Some(Instant::now() + PATIENCE)), _slot });
+async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + 'static, peer: Peer, admin: Admin, _slot: Slot) {
+    let connection = Rc::new(Connection { admin, peer, deadline: Cell::new(Some(Instant::now() + PATIENCE)), _slot });
     let service = service_fn(|request: Request<_>| {
         let (connection, (request, _)) = (connection.clone(), request.into_parts());
         // The shards finish their work even if the client leaves, so a task keeps the slot until then.
         spawn_local(async move {
             connection.deadline.set(None);
-            let reply = routes::answer(&connection.admin, &request, host).await;
+            let reply = routes::answer(&connection.admin, &request, &connection.peer).await;
             connection.deadline.set(Some(Instant::now() + PATIENCE));
             reply
         })

@@ -1,4 +1,4 @@
-//! HTTP Basic credentials, checked against the SASL users, and those users' ACLs.
+//! Who sends an HTTP request, by Basic credentials or a client certificate, and that user's ACLs.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -32,26 +32,39 @@ thread_local! {
     static VERIFIED: RefCell<HashMap<String, (Secret, Credential)>> = RefCell::default();
 }
 
-/// Lets everyone through if there is no authorizer.
+/// The other end of a connection.
+pub struct Peer {
+    pub host: IpAddr,
+    /// The user that its certificate stands for.
+    pub certified: Option<String>,
+}
+
+/// Lets everyone through if every listener for clients does.
 pub async fn admit(
     node: &Node,
     request: &Parts,
-    host: IpAddr,
+    peer: &Peer,
     operation: Operation,
     topic: &str,
 ) -> Result<(), Refusal> {
-    if node.config.access.authorizer.is_none() {
+    if !is_guarded(&node.config) {
         return Ok(());
     }
     let unauthorized = |why: &str| Refusal::new(StatusCode::UNAUTHORIZED, why);
-    let (user, password) = basic(request).ok_or_else(|| unauthorized("this route needs a user name and a password"))?;
-    let image = node.on_shard(0, async |shard| shard.image()).await;
-    if !has_password(&node.config, image.users(), &user, password).await {
-        let line = format_args!("a login from {} failed: HTTP as {}", host.to_canonical(), Escaped(&user));
-        audit::failed_login((host, &user), line);
-        sleep(FAILURE_DELAY).await;
-        return Err(unauthorized("the user name or the password is wrong"));
-    }
+    let (image, host) = (node.on_shard(0, async |shard| shard.image()).await, peer.host);
+    let user = match basic(request) {
+        None => (peer.certified.clone())
+            .ok_or_else(|| unauthorized("this route needs a user name and a password, or a client certificate"))?,
+        Some((user, password)) => {
+            if !has_password(&node.config, image.users(), &user, password).await {
+                let line = format_args!("a login from {} failed: HTTP as {}", host.to_canonical(), Escaped(&user));
+                audit::failed_login((host, &user), line);
+                sleep(FAILURE_DELAY).await;
+                return Err(unauthorized("the user name or the password is wrong"));
+            }
+            user
+        }
+    };
     let (caller, resource) = (Caller { principal: Principal::user(&user), host }, Resource::topic(topic));
     match image.permits(&node.config, &caller, operation, resource, "an HTTP request") {
         true => Ok(()),
@@ -59,6 +72,13 @@ pub async fn admit(
             Err(Refusal::new(StatusCode::FORBIDDEN, format!("{} lacks {operation} on {resource}", caller.principal)))
         }
     }
+}
+
+/// One such listener is enough, since an open one beside it is usually for a private network.
+fn is_guarded(config: &BrokerConfig) -> bool {
+    let needs_certificate = |name| config.transport.acceptor(name).is_some_and(|tls| tls.needs_certificate());
+    config.access.authorizer.is_some()
+        || config.listeners.iter().any(|it| it.protocol.has_sasl() || needs_certificate(&it.name))
 }
 
 fn basic(request: &Parts) -> Option<(String, Secret)> {

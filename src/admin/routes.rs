@@ -1,12 +1,11 @@
 //! From a request's method and path to its handler.
 
-use std::net::IpAddr;
-
 use hyper::header::{ALLOW, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
 use percent_encoding::percent_decode_str;
 
+use super::login::Peer;
 use super::reply::{Refusal, Reply};
 use super::{Admin, Phase, compaction, keys, login, metrics, ready};
 use crate::security::acl::Operation;
@@ -48,7 +47,7 @@ impl<'a> Route<'a> {
     }
 }
 
-pub async fn answer(admin: &Admin, request: &Parts, host: IpAddr) -> Reply {
+pub async fn answer(admin: &Admin, request: &Parts, peer: &Peer) -> Reply {
     let Some(route) = Route::parse(request.uri.path()) else {
         let routes = "/metrics, /v1/ready, /v1/topics/{topic}/keys/{key} and /v1/topics/{topic}/compaction";
         return Refusal::new(StatusCode::NOT_FOUND, format!("no such route; there are {routes}")).into_reply();
@@ -60,10 +59,10 @@ pub async fn answer(admin: &Admin, request: &Parts, host: IpAddr) -> Reply {
         reply.headers_mut().insert(ALLOW, HeaderValue::from_static(allowed));
         return reply;
     }
-    handle(admin, route, request, host).await.unwrap_or_else(Refusal::into_reply)
+    handle(admin, route, request, peer).await.unwrap_or_else(Refusal::into_reply)
 }
 
-async fn handle(admin: &Admin, route: Route<'_>, request: &Parts, host: IpAddr) -> Result<Reply, Refusal> {
+async fn handle(admin: &Admin, route: Route<'_>, request: &Parts, peer: &Peer) -> Result<Reply, Refusal> {
     let node = match admin.phase() {
         _ if matches!(route, Route::Metrics) => return Ok(metrics::get(admin).await),
         Phase::Starting => return Err(Refusal::unavailable("the broker is starting")),
@@ -74,7 +73,7 @@ async fn handle(admin: &Admin, route: Route<'_>, request: &Parts, host: IpAddr) 
         Phase::Serving(node) => node,
     };
     if let Some((operation, topic)) = route.needs(&request.method) {
-        login::admit(&node, request, host, operation, &text(topic)?).await?;
+        login::admit(&node, request, peer, operation, &text(topic)?).await?;
     }
     let query = request.uri.query().unwrap_or_default();
     match route {

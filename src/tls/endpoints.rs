@@ -70,6 +70,10 @@ impl Acceptor {
         self.settings.handshake_timeout
     }
 
+    pub fn needs_certificate(&self) -> bool {
+        self.settings.client_auth == ClientAuth::Required
+    }
+
     /// The user that the client's certificate stands for, if it showed one. The handshake must be complete.
     pub fn user(&self, connection: &CommonState) -> io::Result<Option<String>> {
         let Some(der) = connection.peer_certificates().and_then(<[_]>::first) else { return Ok(None) };
