@@ -80,8 +80,26 @@ def test_frames_that_are_begun_and_abandoned_take_only_what_arrived(make_broker,
 
 
 def test_a_session_that_does_not_fit_in_memory_is_not_granted(make_broker):
-    broker = make_broker({"memory.limit.bytes": 128 * MIB, "shard.count": 1}).start()
+    broker = make_broker({"memory.limit.bytes": 320 * MIB, "shard.count": 1}).start()
     request = fetch_fields(Topic("missing", None, 1), dict.fromkeys(range(15_000), 0), session_epoch=0)
     with broker.connect() as first, broker.connect() as second:
         assert first.ask("fetch", 12, **request).session_id != 0
         assert second.ask("fetch", 12, **request).session_id == 0
+
+
+def test_requests_are_read_in_order_while_the_shard_may_read_no_further_ahead(make_broker, cleanup):
+    broker = make_broker({"shard.count": 1}).start()
+    raw = cleanup.enter_context(broker.connect())
+    gate, topic, values = raw.create_topic(), raw.create_topic(), [bytes([n]) * 20_000 for n in range(3)]
+    # Each holds what was read behind its parked fetch, and together that is more than the shard allows.
+    crowd = [cleanup.enter_context(broker.connect()) for _ in range(60)]
+    for client in crowd:
+        frames = [client.frame("fetch", 12, **fetch_fields(gate, {0: 0}, wait=600))]
+        frames += [client.frame("produce", 12, **produce_fields(topic, {0: encode_batch([it])})) for it in values]
+        client.socket.sendall(b"".join(frames))
+    raw.append(gate, [b"open" * 1000])
+    for client in crowd:
+        assert fetched(client.receive())[0].records
+        offsets = [client.receive().responses[0].partition_responses[0].base_offset for _ in values]
+        assert 0 <= offsets[0] < offsets[1] < offsets[2]
+    assert sorted(raw.read_values(topic)) == sorted(values * len(crowd))

@@ -1,6 +1,6 @@
 //! Cutting a connection's bytes into frames.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -13,8 +13,13 @@ use crate::runtime::{Socket, timeout};
 const SLOWEST_BYTES_PER_SECOND: u64 = 256 << 10;
 /// How far it may fall behind that rate while other frames wait for memory.
 const GRACE_WHEN_SCARCE: Duration = Duration::from_secs(2);
+/// What a shard's connections may together have read ahead. Beyond it, their input waits in the kernel.
+const READ_AHEAD: usize = 2 << 20;
+/// Enough for a frame's size and kind, and for all of a heartbeat.
+const SHORT_READ: usize = 256;
 
 thread_local! {
+    static READ_AHEAD_USED: Cell<usize> = const { Cell::new(0) };
     /// Shared by the shard's connections, so that an idle one holds no buffer.
     static SCRATCH: RefCell<Vec<u8>> = RefCell::new(Vec::with_capacity(SMALL_FRAME));
 }
@@ -44,21 +49,29 @@ impl<'a> FrameReader<'a> {
     fn consume(&mut self, count: usize) {
         self.consumed += count;
         if self.consumed == self.received.len() {
-            (self.received, self.consumed) = (Vec::new(), 0);
+            self.release_received();
         }
     }
 
+    fn release_received(&mut self) {
+        READ_AHEAD_USED.set(READ_AHEAD_USED.get() - self.received.capacity());
+        (self.received, self.consumed) = (Vec::new(), 0);
+    }
+
     async fn receive(&mut self) -> Result<(), Close> {
-        let limit = if self.expect_large { 1024 } else { SMALL_FRAME };
         loop {
             if self.drained {
                 self.socket.readable().await;
             }
+            let limit = if self.expect_large || READ_AHEAD_USED.get() > READ_AHEAD { SHORT_READ } else { SMALL_FRAME };
             let received = SCRATCH.with_borrow_mut(|scratch| {
                 scratch.clear();
                 let received = self.socket.try_receive(scratch, limit);
                 self.received.drain(..std::mem::take(&mut self.consumed));
+                let held = self.received.capacity();
+                self.received.reserve_exact(scratch.len());
                 self.received.extend_from_slice(scratch);
+                READ_AHEAD_USED.set(READ_AHEAD_USED.get() + self.received.capacity() - held);
                 received
             })?;
             self.drained = received.is_none_or(|count| count < limit);
@@ -96,7 +109,7 @@ impl<'a> FrameReader<'a> {
         while frame.bytes.len() < size {
             if frame.room() == 0 {
                 let waiting = began.map(|_| Instant::now());
-                frame.grow(self.unread().len()).await;
+                frame.grow(|| self.unread().len() + self.socket.pending()).await;
                 began = began.zip(waiting).map(|(began, waiting)| began + waiting.elapsed());
             }
             let room = frame.room();
@@ -145,5 +158,11 @@ impl<'a> FrameReader<'a> {
             }
             _ => format!("it announced a request of {size} bytes, and socket.request.max.bytes is {}", self.max_frame),
         }))
+    }
+}
+
+impl Drop for FrameReader<'_> {
+    fn drop(&mut self) {
+        self.release_received();
     }
 }

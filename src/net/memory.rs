@@ -79,21 +79,26 @@ impl FrameBuffer {
 
     /// Makes room for the whole frame while half of the memory stays free. After that it only doubles what has
     /// really arrived, so that announcing a large frame takes nothing from others.
-    pub async fn grow(&mut self, arrived: usize) {
+    pub async fn grow(&mut self, arrived: impl FnOnce() -> usize) {
+        // Finding out costs a system call.
+        let arrived = if self.fits(self.size, self.pool.limit / 2) { 0 } else { arrived() };
         if !self.try_to_grow(arrived) {
             RELEASED.with(Rc::clone).wait_until(|| self.try_to_grow(arrived)).await;
         }
     }
 
+    fn fits(&self, granted: usize, limit: usize) -> bool {
+        self.pool.used.load(Ordering::SeqCst) - self.cost + granted + OVERHEAD <= limit
+    }
+
     fn try_to_grow(&mut self, arrived: usize) -> bool {
         let pool = &self.pool;
-        let fits = |granted, limit| pool.used.load(Ordering::SeqCst) - self.cost + granted + OVERHEAD <= limit;
         let step = (2 * (self.bytes.len() + arrived)).max(FIRST_STEP).min(self.size);
-        let granted = if fits(self.size, pool.limit / 2) { self.size } else { step };
-        if !self.overdraws && !fits(granted, pool.limit) {
+        let granted = if self.fits(self.size, pool.limit / 2) { self.size } else { step };
+        if !self.overdraws && !self.fits(granted, pool.limit) {
             // Looking again after raising the flag closes the race with a release on another shard.
             pool.has_waiters.store(true, Ordering::SeqCst);
-            if !fits(granted, pool.limit) {
+            if !self.fits(granted, pool.limit) {
                 if pool.overdrawn.swap(true, Ordering::SeqCst) {
                     return false;
                 }

@@ -144,6 +144,14 @@ impl Socket {
         self.tcp.hung_up().await;
     }
 
+    /// How many bytes wait in the kernel.
+    pub fn pending(&self) -> usize {
+        let mut count: libc::c_int = 0;
+        // SAFETY: FIONREAD writes one int, or fails and writes nothing.
+        unsafe { libc::ioctl(self.tcp.socket.as_raw_fd(), libc::FIONREAD, &mut count) };
+        count.max(0) as usize
+    }
+
     /// Appends at most `limit` bytes to `buffer`, within its capacity. `None` if nothing has arrived, 0 at the end.
     pub fn try_receive(&self, buffer: &mut Vec<u8>, limit: usize) -> io::Result<Option<usize>> {
         if let Some(tls) = &self.tls {

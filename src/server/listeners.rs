@@ -75,12 +75,14 @@ impl Listeners {
 
 impl Door {
     fn enter(self, stream: TcpStream, peer: SocketAddr, slot: ConnectionSlot) {
-        match slot.excess {
+        // Boxed, since each future that wraps another would hold a second copy of it.
+        let (excess, serving) = (slot.excess, Box::pin(self.serve(stream, peer, slot)));
+        match excess {
             None => runtime::spawn(async move {
-                self.serve(stream, peer, slot).await;
+                serving.await;
             }),
             Some(excess) => runtime::spawn(async move {
-                if runtime::timeout(TRIAL, self.serve(stream, peer, slot)).await != Some(true) {
+                if runtime::timeout(TRIAL, serving).await != Some(true) {
                     net::note_refusal(peer, excess);
                 }
             }),
@@ -89,7 +91,10 @@ impl Door {
 
     /// Returns whether it was another broker's connection, which from then on counts towards no limit.
     async fn serve(self, stream: TcpStream, peer: SocketAddr, slot: ConnectionSlot) -> bool {
-        let Some((socket, principal)) = net::open(stream, peer, self.tls.as_ref()).await else { return false };
+        // A handshake needs more room than the rest of the connection's life.
+        let Some((socket, principal)) = Box::pin(net::open(stream, peer, self.tls.as_ref())).await else {
+            return false;
+        };
         let shard = Shard::current();
         let config = &shard.node.config;
         let limits =

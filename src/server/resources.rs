@@ -6,7 +6,9 @@ use crate::runtime::{allowed_cpus, memory_available, usable_cores};
 use crate::storage::Limits;
 
 /// More than this buys a shard nothing, since its journal and its caches have limits of their own.
-const USEFUL_BYTES_PER_SHARD: u64 = 1 << 30;
+const USEFUL_BYTES_PER_SHARD: u64 = 2 << 30;
+/// For the program, its threads and some thousand connections.
+const FIXED_BYTES: u64 = 64 << 20;
 /// For the standard streams, listeners, locks and metadata.
 const FIXED_FILES: u64 = 24;
 /// For a shard's rings, eventfds, idle pipes, journals and files in passing use.
@@ -39,8 +41,8 @@ impl Resources {
     pub fn plan(config: &BrokerConfig, open_files: u64) -> Self {
         let (shard_cpus, cleaner_cpus) = place(config, &allowed_cpus(), usable_cores());
         let (shards, directories) = (shard_cpus.len() as u64, config.log_dirs.len() as u64);
-        let default_memory = || (memory_available() / 4).min(shards * USEFUL_BYTES_PER_SHARD);
-        let memory = config.memory_limit_bytes.unwrap_or_else(default_memory) / shards;
+        let default_memory = || (memory_available() / 2).min(FIXED_BYTES + shards * USEFUL_BYTES_PER_SHARD);
+        let memory = pool_bytes(config.memory_limit_bytes.unwrap_or_else(default_memory)) / shards;
         let cleaner_files = cleaner_cpus.len() as u64 * FILES_PER_CLEANER;
         let files = open_files.saturating_sub(FIXED_FILES + shards * FILES_PER_SHARD + cleaner_files).max(16);
         let segment_files = (files / 4 / shards / directories).min(4096) as usize;
@@ -69,6 +71,11 @@ impl Resources {
             max_quorum_connections,
         }
     }
+}
+
+/// A byte in a pool costs the process about two: it is copied on its way, and the allocator is slow to give it back.
+fn pool_bytes(limit: u64) -> u64 {
+    (limit.saturating_sub(FIXED_BYTES) / 2).max(limit / 4)
 }
 
 /// The CPUs of the data shards, and of the cleaner shards.
