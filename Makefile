@@ -4,7 +4,7 @@ VENV := target/venv
 TOOLS := $(VENV)/installed
 TYPED_PYTHON := $(shell find . \( -name target -o -name tests -o -name '.?*' \) -prune -o -name '*.py' -print)
 
-.PHONY: unit-tests black-box-tests build run cluster test lint bench conformance simulate faults
+.PHONY: unit-tests black-box-tests build run cluster test lint bench conformance simulate faults fuzz
 
 build:
 	cargo build --release --workspace
@@ -30,6 +30,7 @@ black-box-tests:
 
 lint: $(TOOLS)
 	cargo fmt --all --check
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --workspace --all-targets -- -D warnings
 	cargo check --workspace
 	$(VENV)/bin/ruff check .
@@ -49,6 +50,12 @@ conformance: build
 FAULTS ?= 200
 faults: build $(TOOLS)
 	PYTHONPATH=tests $(VENV)/bin/python -m faults --faults $(FAULTS) $(if $(SEED),--seed $(SEED))
+
+# `make fuzz FUZZ_TARGETS=recovery FUZZ_SECONDS=60` runs one target for a minute.
+FUZZ_TARGETS ?= requests batches recovery settings
+FUZZ_SECONDS ?= 600
+fuzz:
+	fuzz/run $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 $(TOOLS): tests/requirements.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "the tests need Python 3.11 or later: set PYTHON")'

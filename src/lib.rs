@@ -1,5 +1,7 @@
 //! Corelane's broker and command line. The product is the binary: nothing in this library is a stable API.
 
+#![cfg_attr(fuzzing, allow(dead_code, unused_imports))]
+
 mod admin;
 mod api;
 mod broker;
@@ -10,6 +12,9 @@ pub mod client;
 mod cluster;
 mod config;
 mod coordinator;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
 mod group;
 mod metrics;
 mod net;
@@ -29,6 +34,8 @@ mod storage;
 mod tls;
 mod txn;
 
+// Without it, a fuzz build compiles only what the targets reach.
+#[cfg(not(fuzzing))]
 #[doc(hidden)]
 pub use cli::main;
 #[doc(hidden)]

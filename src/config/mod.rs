@@ -30,6 +30,8 @@ pub use alter::{AlterError, Alteration, Operation, Scope, alter, validate_broker
 pub use broker::{BrokerConfig, CleanerConfig, GroupConfig, Listener, PreflightMode};
 pub use client::ClientSecurity;
 pub use describe::{ConfigEntry, describe_broker, describe_cluster_defaults, describe_topic};
+#[cfg(any(test, fuzzing))]
+pub use layers::ConfigSource;
 pub use limits::{Capacity, LimitsConfig};
 pub use load::{ConfigError, load, load_for_inspection};
 pub use notice::Notice;

@@ -5,6 +5,8 @@
 
 mod layout;
 mod layouts;
+#[cfg(any(test, fuzzing))]
+pub mod samples;
 #[cfg(test)]
 mod tests;
 mod walk;

@@ -1,4 +1,4 @@
-//! The allocator of the unit tests, which lets a test measure what its own thread allocates.
+//! The allocator of the unit tests and the fuzz targets, which lets one measure what its own thread allocates.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;

@@ -46,7 +46,7 @@ impl Codec {
     }
 
     /// Appends `plain`, compressed, to `out`. Only gzip and zstd have levels; one out of range is clamped.
-    pub(super) fn compress(self, level: Option<i32>, plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+    pub(crate) fn compress(self, level: Option<i32>, plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
         match self {
             Self::None => out.write_all(plain),
             Self::Gzip => {

@@ -1,6 +1,6 @@
 //! Kafka record batches (magic 2) as borrowed views: parsing, building, codecs and the checks on produced data.
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub(crate) mod allocations;
 mod batch;
 mod builder;

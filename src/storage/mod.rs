@@ -25,7 +25,7 @@ mod replace;
 mod replay;
 mod replicated;
 mod segment;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub mod simulation;
 mod space;
 mod state;

@@ -201,6 +201,29 @@ impl SimDisk {
         self.inode(path).unwrap().borrow().visible.read(0, usize::MAX / 2)
     }
 
+    /// Makes a synced file, and the directories above it.
+    pub fn put(&self, path: &Path, mut bytes: Vec<u8>) {
+        let len = bytes.len();
+        bytes.resize(len.next_multiple_of(BLOCK), 0);
+        let bytes = Bytes::from(bytes);
+        let blocks = (0..len).step_by(BLOCK).map(|at| (at as u64, bytes.slice(at..at + BLOCK))).collect();
+        let contents = Contents { blocks, len: len as u64 };
+        let inode = Inode { durable: contents.clone(), visible: contents, ..Inode::default() };
+        self.put_node(path, Node::File(Rc::new(inode.into())));
+    }
+
+    fn put_node(&self, path: &Path, node: Node) {
+        let parent = path.parent().unwrap();
+        if self.node(parent).is_err() {
+            self.put_node(parent, Node::Directory(Rc::default()));
+        }
+        let directory = self.directory(parent).unwrap();
+        let directory = &mut *directory.borrow_mut();
+        let change = vec![(path.file_name().unwrap().to_str().unwrap().into(), Some(node))];
+        relink(&mut directory.visible, &change);
+        relink(&mut directory.durable, &change);
+    }
+
     /// Damages a file that is at rest.
     pub fn flip_bit(&self, path: &Path, position: u64) {
         let inode = self.inode(path).unwrap();
