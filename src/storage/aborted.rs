@@ -95,8 +95,11 @@ impl Chunk {
     fn pack(transactions: &[AbortedTransaction]) -> Self {
         let (mut packed, mut producer, mut marker, mut lowest_first) = (Vec::new(), 0, 0, i64::MAX);
         for it in transactions {
-            let steps =
-                (it.producer_id.wrapping_sub(producer), it.marker_offset - marker, it.marker_offset - it.first_offset);
+            let steps = (
+                it.producer_id.wrapping_sub(producer),
+                it.marker_offset.wrapping_sub(marker),
+                it.marker_offset.wrapping_sub(it.first_offset),
+            );
             packed = postcard::to_extend(&steps, packed).expect("numbers can be encoded");
             (producer, marker, lowest_first) = (it.producer_id, it.marker_offset, lowest_first.min(it.first_offset));
         }
@@ -104,13 +107,13 @@ impl Chunk {
     }
 
     fn unpack(&self) -> impl Iterator<Item = AbortedTransaction> {
-        let (mut rest, mut producer_id, mut marker_offset) = (&self.packed[..], 0i64, 0);
+        let (mut rest, mut producer_id, mut marker_offset) = (&self.packed[..], 0i64, 0i64);
         std::iter::from_fn(move || {
             let ((producer_step, marker_step, length), after) =
                 postcard::take_from_bytes::<(_, i64, i64)>(rest).ok()?;
             (rest, producer_id) = (after, producer_id.wrapping_add(producer_step));
-            marker_offset += marker_step;
-            Some(AbortedTransaction { producer_id, first_offset: marker_offset - length, marker_offset })
+            marker_offset = marker_offset.wrapping_add(marker_step);
+            Some(AbortedTransaction { producer_id, first_offset: marker_offset.wrapping_sub(length), marker_offset })
         })
     }
 }

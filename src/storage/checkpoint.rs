@@ -10,7 +10,7 @@ use super::journal::JournalStart;
 use super::segment::{Segment, SegmentInfo};
 use super::state::{Facts, LogId, LogState};
 use super::store::LogSegment;
-use super::{Log, StorageError, Store};
+use super::{Log, StorageError, Store, sense};
 use crate::runtime::{AlignedBuf, align_down, read_file, replace_file};
 
 const MAGIC: &[u8; 8] = b"CLCHECK1";
@@ -158,7 +158,10 @@ impl Store {
                 [LOG, image @ ..] => {
                     self.load_log(image).ok_or_else(|| damaged("a partition's state makes no sense"))?
                 }
-                [SUMMARY, summary @ ..] => return postcard::from_bytes(summary).map_err(|_| damaged("a bad summary")),
+                [SUMMARY, summary @ ..] => {
+                    let summary = postcard::from_bytes(summary).ok().filter(Summary::makes_sense);
+                    return summary.ok_or_else(|| damaged("a bad summary"));
+                }
                 _ => return Err(damaged("a frame of an unknown kind")),
             }
         }
@@ -169,11 +172,11 @@ impl Store {
         let ((id, topic, facts, images), mut tails) = postcard::take_from_bytes::<Image>(frame).ok()?;
         let segment = |image: SegmentImage| {
             let rest = tails.split_off(..image.info.size.checked_sub(image.durable)? as usize)?;
-            Some(Segment::new(image.info, image.durable, rest, image.on_disk, self.tail_memory.clone()))
+            let memory = self.tail_memory.clone();
+            image.info.makes_sense().then(|| Segment::new(image.info, image.durable, rest, image.on_disk, memory))
         };
-        let segments = images.into_iter().map(segment).collect::<Option<_>>()?;
-        self.insert(id, topic.into(), LogState { facts, segments });
-        Some(())
+        let state = LogState { facts, segments: images.into_iter().map(segment).collect::<Option<_>>()? };
+        (state.makes_sense() && sense::is_topic(topic)).then(|| drop(self.insert(id, topic.into(), state)))
     }
 }
 

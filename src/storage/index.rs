@@ -73,6 +73,10 @@ impl Index {
         self.last(|point| point.offset <= offset && point.position <= position)
     }
 
+    pub fn last_point(&self) -> Option<Point> {
+        self.points.last().copied()
+    }
+
     /// Completes the index with `earlier`, which covers the segment from its start to `from` or beyond.
     pub fn prepend(&mut self, mut earlier: Index) {
         earlier.points.retain(|point| point.position < self.from);
@@ -138,6 +142,7 @@ impl Index {
             timestamp_before: bytes.get_i64_le(),
         };
         let points: Vec<_> = points.chunks_exact(POINT_BYTES).map(point).collect();
-        (points.first()?.position == 0).then_some((Self { points, from: 0 }, coverage))
+        let is_inside = points.is_sorted_by_key(|point| point.position) && points.last()?.position < coverage.size;
+        (is_inside && points[0].position == 0).then_some((Self { points, from: 0 }, coverage))
     }
 }

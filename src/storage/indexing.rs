@@ -26,12 +26,16 @@ impl Log {
         let info = segment.info.get();
         let nothing = Coverage { generation: info.generation, size: 0, max_timestamp: -1 };
         let saved = read_file(&*store.disk, &self.file_path(info.base, "index")).await.ok();
-        let (mut index, mut covered) = (saved.and_then(|file| Index::decode(&file)))
+        let (mut index, covered) = (saved.and_then(|file| Index::decode(&file)))
             .filter(|(_, covered)| covered.generation == info.generation && covered.size <= info.size)
             .unwrap_or((Index::default(), nothing));
         segment.index_saved.set(covered.size);
-        while covered.size < segment.index.borrow().from() {
-            self.scan(segment, &mut index, &mut covered).await?;
+        if covered.size < segment.index.borrow().from() {
+            // From the last point, since only there is the offset known.
+            let mut next = index.last_point().unwrap_or(Point { offset: info.base, position: 0, timestamp_before: -1 });
+            while next.position < segment.index.borrow().from() {
+                self.scan(segment, &mut index, &mut next).await?;
+            }
         }
         segment.index.borrow_mut().prepend(index);
         store.cache_index(segment);
@@ -41,17 +45,17 @@ impl Log {
         Ok(())
     }
 
-    /// Extends `index` by one read's worth of the segment.
-    async fn scan(&self, segment: &Rc<Segment>, index: &mut Index, covered: &mut Coverage) -> Result<(), StorageError> {
-        let (from, interval) = (covered.size, self.store().limits.index_interval);
+    /// Extends `index` by one read's worth of the segment. `next` is a batch's position, and its least offset.
+    async fn scan(&self, segment: &Rc<Segment>, index: &mut Index, next: &mut Point) -> Result<(), StorageError> {
+        let (from, interval) = (next.position, self.store().limits.index_interval);
         let window = self.read_range(segment, from..segment.size().min(from + SCAN_BYTES)).await?;
-        while covered.size == from || covered.size + HEADER_LEN as u64 <= from + window.len() as u64 {
-            let header = self.header_in(segment, &window[(covered.size - from) as usize..], covered.size)?;
-            let point =
-                Point { offset: header.base_offset, position: covered.size, timestamp_before: covered.max_timestamp };
-            index.observe(point, interval);
-            covered.size += header.size() as u64;
-            covered.max_timestamp = covered.max_timestamp.max(header.max_timestamp);
+        while next.position == from || next.position + HEADER_LEN as u64 <= from + window.len() as u64 {
+            let bytes = &window[(next.position - from) as usize..];
+            let header = self.header_in(segment, bytes, next.position, next.offset)?;
+            index.observe(Point { offset: header.base_offset, ..*next }, interval);
+            next.offset = header.next_offset();
+            next.position += header.size() as u64;
+            next.timestamp_before = next.timestamp_before.max(header.max_timestamp);
         }
         Ok(())
     }
@@ -62,13 +66,20 @@ impl Log {
         segment: &Segment,
         bytes: &[u8],
         position: u64,
+        least_offset: i64,
     ) -> Result<BatchHeader, StorageError> {
         let damaged =
             |cause: &dyn ToString| StorageError::damaged(&self.segment_path(segment), position, cause.to_string());
         let header = BatchHeader::parse(bytes).map_err(|error| damaged(&error))?;
         let info = segment.info.get();
-        if position + header.size() as u64 > info.size || !(info.base..info.end).contains(&header.base_offset) {
+        if position + header.size() as u64 > info.size
+            || !(info.base..info.end).contains(&header.base_offset)
+            || !(header.base_offset..info.end).contains(&header.last_offset())
+        {
             return Err(damaged(&"a batch's length or offset lies outside the segment"));
+        }
+        if header.base_offset < least_offset {
+            return Err(damaged(&format_args!("offset {} comes after {least_offset}", header.base_offset)));
         }
         Ok(header)
     }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::checkpoint::{CheckpointWriter, Summary, checkpoint_path};
 use super::journal::JournalStart;
-use super::{Limits, StorageError, Store};
+use super::{Limits, StorageError, Store, sense};
 use crate::runtime::{AlignedBuf, Clock, Disk, read_file, replace_file};
 
 pub(super) const JOURNALS: &str = "__journal";
@@ -119,6 +119,7 @@ impl Layout {
         let text = String::from_utf8_lossy(&bytes);
         let mut numbers = text.lines().map(|line| line.split_once('=')?.1.parse::<u64>().ok());
         let layout = (numbers.next().flatten().zip(numbers.next().flatten()))
+            .filter(|&(generation, shards)| sense::is_count(generation) && shards > 0)
             .map(|(generation, shards)| Self { data_dir: data_dir.to_owned(), generation, shards: shards as usize })
             .filter(|layout| layout.describe() == text.trim_end_matches('\0'));
         layout.map(Some).ok_or_else(|| StorageError::damaged(&path, 0, "its checksum is wrong"))

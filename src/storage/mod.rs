@@ -25,6 +25,7 @@ mod replace;
 mod replay;
 mod replicated;
 mod segment;
+mod sense;
 #[cfg(any(test, fuzzing))]
 pub mod simulation;
 mod space;

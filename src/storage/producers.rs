@@ -26,7 +26,7 @@ pub struct StoredBatch {
 
 impl StoredBatch {
     pub fn next_offset(&self) -> i64 {
-        self.base_offset + i64::from(self.last_offset_delta) + 1
+        self.base_offset.saturating_add(i64::from(self.last_offset_delta) + 1)
     }
 
     fn next_sequence(&self) -> i32 {
@@ -220,7 +220,7 @@ impl Producers {
     /// The offsets after each producer's last batch, and after its last marker.
     pub fn ends(&self) -> impl Iterator<Item = i64> {
         self.0.values().flat_map(|producer| {
-            let marker = producer.marker.map(|marker| marker.offset + 1);
+            let marker = producer.marker.map(|marker| marker.offset.saturating_add(1));
             producer.batches.back().map(StoredBatch::next_offset).into_iter().chain(marker)
         })
     }

@@ -90,6 +90,7 @@ impl Log {
         let tail = segment.tail();
         let header_at = |position| BatchHeader::parse(&tail.copy::<HEADER_LEN>(position)).expect("it was appended");
         let mut start = search_start(&segment, offset)
+            .map(|(_, position)| position)
             .filter(|&position| (tail.start().max(segment.trusted_from.get())..segment.size()).contains(&position))?;
         let mut first = header_at(start);
         while first.next_offset() <= offset {
@@ -163,10 +164,15 @@ impl Log {
                 first_batch: first.size(),
             });
         }
-        let bytes = self.read_range(segment, start..end).await?;
-        let (mut next, mut len) = (first.base_offset, 0);
-        while len + HEADER_LEN <= bytes.len() {
-            match self.checked_batch(segment, &bytes[len..], start + len as u64, next) {
+        // With the header after the last batch, which vouches for its offset.
+        let bytes = self.read_range(segment, start..info.size.min(end + HEADER_LEN as u64)).await?;
+        let overlaps_next = |header: &BatchHeader, at: usize| {
+            BatchHeader::parse(&bytes[at + header.size()..]).is_ok_and(|after| after.base_offset < header.next_offset())
+        };
+        let (mut next, mut len, wanted) = (first.base_offset, 0, (end - start) as usize);
+        while len + HEADER_LEN <= wanted {
+            match self.checked_batch(segment, &bytes[len..wanted], start + len as u64, next) {
+                Ok(Some(header)) if header.base_offset > next && overlaps_next(&header, len) => break,
                 Ok(Some(header)) if header.base_offset < limits.below => {
                     (next, len) = (header.next_offset(), len + header.size())
                 }
@@ -193,31 +199,22 @@ impl Log {
         position: u64,
         least_offset: i64,
     ) -> Result<Option<BatchHeader>, StorageError> {
-        let header = self.header_in(segment, bytes, position)?;
+        let header = self.header_in(segment, bytes, position, least_offset)?;
         if header.size() > bytes.len() {
             return Ok(None);
         }
         let damaged = |cause: String| StorageError::damaged(&self.segment_path(segment), position, cause);
         Batch::parse(bytes).and_then(|batch| batch.verify_crc()).map_err(|error| damaged(error.to_string()))?;
-        if header.base_offset < least_offset {
-            return Err(damaged(format!("offset {} comes after {least_offset}", header.base_offset)));
-        }
         Ok(Some(header))
     }
 
     /// The position and header of the first batch that ends after `offset`.
     async fn locate(self: &Rc<Self>, segment: &Rc<Segment>, offset: i64) -> Result<(u64, BatchHeader), StorageError> {
         let from = match search_start(segment, offset) {
-            Some(position) => position,
-            None => self.point_in(segment, |index| index.by_offset(offset)).await?.position,
+            Some(place) => place,
+            None => self.point_in(segment, |index| index.by_offset(offset)).await.map(|it| (it.offset, it.position))?,
         };
-        let mut walk = Walk::new(self, segment, from);
-        loop {
-            let (position, header) = walk.next().await?;
-            if header.next_offset() > offset {
-                return Ok((position, header));
-            }
-        }
+        Walk::new(self, segment, from).find(offset).await
     }
 
     /// Describes the part of `segment` before the first batch that ends after `offset`, and gives that batch's offset.
@@ -231,9 +228,13 @@ impl Log {
         let whole = segment.info.get();
         let mut part =
             SegmentInfo { end: whole.base, size: from.position, max_timestamp: from.timestamp_before, ..whole };
-        let mut walk = Walk::new(self, segment, from.position);
+        let mut walk = Walk::new(self, segment, (from.offset, from.position));
         while part.size < cut {
             part.extend(&walk.next().await?.1);
+        }
+        // What is kept gets journaled, so it must not rest on a damaged header.
+        if part.size != cut || walk.find(offset).await?.0 != cut {
+            return Err(StorageError::damaged(&self.segment_path(segment), cut, "the batches before do not lead here"));
         }
         Ok((part, first_dropped.base_offset))
     }
@@ -250,7 +251,8 @@ impl Log {
             if segment.info.get().base >= offsets.end {
                 break;
             }
-            let mut walk = Walk::new(self, &segment, self.locate(&segment, offsets.start).await?.0);
+            let (position, first) = self.locate(&segment, offsets.start).await?;
+            let mut walk = Walk::new(self, &segment, (first.base_offset, position));
             while !offsets.is_empty() && walk.position < segment.size() {
                 let (_, header) = walk.next().await?;
                 if header.base_offset < offsets.end {
@@ -328,7 +330,7 @@ impl Log {
     ) -> Result<Option<i64>, StorageError> {
         let by_time = self.point_in(segment, |index| index.by_time(timestamp)).await?.position;
         let position = by_time.max(segment.index.borrow().by_offset(from).map_or(0, |point| point.position));
-        let mut walk = Walk::new(self, segment, position);
+        let mut walk = Walk::new(self, segment, (segment.info.get().base, position));
         while walk.position < segment.size() {
             let (_, header) = walk.next().await?;
             if header.next_offset() > from && header.max_timestamp >= timestamp {
@@ -339,13 +341,14 @@ impl Log {
     }
 }
 
-/// A position at or before the batch for `offset`, if one is known without the disk.
-fn search_start(segment: &Segment, offset: i64) -> Option<u64> {
+/// The least offset and the position of a batch at or before that for `offset`, if one is known without the disk.
+fn search_start(segment: &Segment, offset: i64) -> Option<(i64, u64)> {
     match segment.read_hint.get() {
-        Some((hinted, position)) if hinted == offset => Some(position),
+        Some((hinted, position)) if hinted == offset => Some((hinted, position)),
         hint => {
-            let indexed = segment.index.borrow().by_offset(offset)?.position;
-            Some(hint.filter(|&(hinted, _)| hinted < offset).map_or(indexed, |(_, position)| position.max(indexed)))
+            let indexed = segment.index.borrow().by_offset(offset)?;
+            let nearer = hint.filter(|&(hinted, position)| hinted < offset && position >= indexed.position);
+            Some(nearer.unwrap_or((indexed.offset, indexed.position)))
         }
     }
 }
@@ -367,11 +370,38 @@ struct Walk<'a> {
     window: Bytes,
     window_at: u64,
     position: u64,
+    /// The next batch begins at this offset, unless there is a gap.
+    offset: i64,
+    /// The position of the batch before.
+    previous: Option<u64>,
 }
 
 impl<'a> Walk<'a> {
-    fn new(log: &'a Log, segment: &'a Rc<Segment>, position: u64) -> Self {
-        Self { log, segment, window: Bytes::new(), window_at: position, position }
+    fn new(log: &'a Log, segment: &'a Rc<Segment>, (offset, position): (i64, u64)) -> Self {
+        Self { log, segment, window: Bytes::new(), window_at: position, position, offset, previous: None }
+    }
+
+    /// The position and header of the first batch that ends after `offset`.
+    async fn find(mut self, offset: i64) -> Result<(u64, BatchHeader), StorageError> {
+        loop {
+            let (expected, previous) = (self.offset, self.previous);
+            let (position, header) = self.next().await?;
+            if header.next_offset() <= offset {
+                continue;
+            }
+            // Compaction leaves gaps, but so does damage: to the header before, or to this batch's offset, which no
+            // checksum covers. It then overlaps the next.
+            if header.base_offset > expected {
+                if let Some(at) = previous {
+                    let bytes = self.log.read_range(self.segment, at..position).await?;
+                    self.log.checked_batch(self.segment, &bytes, at, i64::MIN)?;
+                }
+                if self.position < self.segment.size() {
+                    self.next().await?;
+                }
+            }
+            return Ok((position, header));
+        }
     }
 
     async fn next(&mut self) -> Result<(u64, BatchHeader), StorageError> {
@@ -381,8 +411,9 @@ impl<'a> Walk<'a> {
             self.window = self.log.read_range(self.segment, position..end.min(self.segment.size())).await?;
             self.window_at = position;
         }
-        let header =
-            self.log.header_in(self.segment, &self.window[(position - self.window_at) as usize..], position)?;
+        let bytes = &self.window[(position - self.window_at) as usize..];
+        let header = self.log.header_in(self.segment, bytes, position, self.offset)?;
+        (self.offset, self.previous) = (header.next_offset(), Some(position));
         self.position += header.size() as u64;
         Ok((position, header))
     }

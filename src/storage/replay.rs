@@ -6,7 +6,7 @@ use std::path::Path;
 use super::journal::{Body, Entry, InSegment, Round};
 use super::segment::Segment;
 use super::state::{Change, LogState};
-use super::{Log, StorageError, Store};
+use super::{Log, StorageError, Store, sense};
 use crate::record::{BatchHeader, Marker, batches};
 use crate::runtime::{OpenMode, align_down};
 
@@ -28,7 +28,7 @@ impl Store {
     ) -> Result<bool, StorageError> {
         let mut entries = round.entries;
         while !entries.is_empty() {
-            let applied = match Entry::take(&mut entries) {
+            let applied = match Entry::take(&mut entries).filter(|entry| sense::is_count(entry.sequence)) {
                 Some(entry) => self.replay_entry(entry, marked).await?,
                 None => Applied::Senseless,
             };
@@ -59,26 +59,32 @@ impl Store {
         let active = log.state.borrow().active().cloned();
         match (body, active) {
             (Body::Change(Change::Removed), _) => drop(self.logs.borrow_mut().remove(&id)),
+            (Body::Change(change), _) if !log.state.borrow().may_apply(&change) => return Ok(Applied::Senseless),
             (Body::Change(change), _) => log.state.borrow_mut().apply(sequence, &change, &self.tail_memory),
             (Body::Batches(bytes), Some(segment)) => {
                 let before = segment.size();
-                for batch in batches(bytes).map_while(Result::ok) {
-                    self.replay_header(&log, &segment, batch.header(), Marker::parse(batch.header(), batch.body()));
-                }
-                if segment.size() - before != bytes.len() as u64 {
+                let whole = batches(bytes).map_while(Result::ok);
+                let headers = whole.map(|batch| (*batch.header(), Marker::parse(batch.header(), batch.body())));
+                if !self.replay_headers(&log, &segment, headers) || segment.size() - before != bytes.len() as u64 {
                     return Ok(Applied::Senseless);
                 }
                 segment.change_tail(|tail| tail.append(&[bytes]));
             }
             (Body::InSegment(entry), Some(segment)) => {
+                if !sense::is_block_start(entry.position) || entry.position < segment.size() {
+                    return Ok(Applied::Senseless);
+                }
                 if !marked && !self.reached_segment(&log, &segment, &entry).await? {
                     return Ok(Applied::Torn);
                 }
-                entry.headers.iter().for_each(|(header, marker)| self.replay_header(&log, &segment, header, *marker));
-                if segment.size() != entry.position + entry.remainder.len() as u64 {
+                if !self.replay_headers(&log, &segment, entry.headers.iter().copied())
+                    || segment.size() != entry.position + entry.remainder.len() as u64
+                {
                     return Ok(Applied::Senseless);
                 }
                 segment.restart_tail(entry.position, entry.remainder);
+                // Nothing has compared the remainder with the headers.
+                segment.trusted_from.set(segment.size());
                 segment.on_disk.set(true);
                 segment.written.set(entry.position);
                 segment.durable.set(entry.position);
@@ -89,9 +95,22 @@ impl Store {
         Ok(Applied::Yes)
     }
 
-    fn replay_header(&self, log: &Log, segment: &Segment, header: &BatchHeader, marker: Option<Marker>) {
-        segment.observe(header, self.limits.index_interval);
-        log.state.borrow_mut().observe(header, marker, log.appended_ms.get());
+    /// Returns false at the first that cannot follow the log's end.
+    fn replay_headers(
+        &self,
+        log: &Log,
+        segment: &Segment,
+        headers: impl Iterator<Item = (BatchHeader, Option<Marker>)>,
+    ) -> bool {
+        let mut state = log.state.borrow_mut();
+        for (header, marker) in headers {
+            if !state.may_append(&header) {
+                return false;
+            }
+            segment.observe(&header, self.limits.index_interval);
+            state.observe(&header, marker, log.appended_ms.get());
+        }
+        true
     }
 
     /// Whether the file holds all that `entry` leaves out, and the tail before it. If so, it is now synced.
@@ -103,11 +122,14 @@ impl Store {
             }
             opened => opened?,
         };
+        if file.size().await? < entry.position {
+            return Ok(false);
+        }
         let (tail_start, size) = (segment.tail().start(), segment.size());
         let from = align_down(tail_start);
         let len = entry.position.saturating_sub(from) as usize;
         let stored = file.read_at(from, len).await?;
-        if stored.len() < len || entry.position < size {
+        if stored.len() < len {
             return Ok(false);
         }
         let (earlier, new) = stored[(tail_start - from) as usize..].split_at((size - tail_start) as usize);

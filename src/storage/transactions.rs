@@ -77,7 +77,7 @@ impl Transactions {
         while self.endings.get(MAX_SETTLED).is_some_and(|it| it.last_marker < high_watermark) {
             let cost = |at: usize| {
                 let (earlier, later) = (self.endings[at], self.endings[at + 1]);
-                (later.last_marker - earlier.floor) as f64 / (high_watermark - later.last_marker) as f64
+                later.last_marker.abs_diff(earlier.floor) as f64 / high_watermark.abs_diff(later.last_marker) as f64
             };
             let at = (0..MAX_SETTLED).min_by(|&one, &other| cost(one).total_cmp(&cost(other))).unwrap_or(0);
             self.endings[at + 1].floor = self.endings[at].floor;

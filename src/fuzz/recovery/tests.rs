@@ -21,3 +21,24 @@ fn every_format_is_there_and_repairing_what_is_sound_changes_nothing() {
     }
     assert_eq!(seen.len(), 6);
 }
+
+fn first_file(format: Format) -> u8 {
+    FIXTURES[0].files.iter().position(|(path, _)| Format::of(path) == format).unwrap() as u8
+}
+
+/// Flips bits in each of the first batches of a segment, and looks at and cuts at the offsets around them.
+fn flip_in_headers(position: u16, bits: u8) {
+    for (part, place) in (0..4).flat_map(|part| (0..5).map(move |step| (part, part * 4 + step))) {
+        run(&[&[0, 0, place][..], &damage::flip(first_file(Format::Segment), part, position, bits)].concat());
+    }
+}
+
+#[test]
+fn a_batch_with_a_damaged_offset_is_not_served() {
+    flip_in_headers(7, 2);
+}
+
+#[test]
+fn a_batch_with_a_damaged_last_offset_is_not_skipped() {
+    flip_in_headers(26, 2);
+}

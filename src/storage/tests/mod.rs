@@ -4,6 +4,7 @@ mod faults;
 mod model;
 mod power_cuts;
 mod rules;
+mod senseless;
 mod transactions;
 mod workload;
 
