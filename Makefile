@@ -3,8 +3,12 @@ PYTHON ?= python3
 VENV := target/venv
 TOOLS := $(VENV)/installed
 TYPED_PYTHON := $(shell find . \( -name target -o -name tests -o -name '.?*' \) -prune -o -name '*.py' -print)
+# Tests run unoptimised, which compiles several times faster and checks for overflow. PROFILE=release changes that.
+PROFILE ?= debug
+OPTIMISE := $(if $(filter release,$(PROFILE)),--release)
+TESTED := CORELANE=$${CORELANE:-$(CURDIR)/target/$(PROFILE)/corelane}
 
-.PHONY: unit-tests black-box-tests build run cluster test lint bench conformance simulate faults fuzz
+.PHONY: build-for-tests unit-tests black-box-tests build run cluster test lint bench conformance simulate faults fuzz
 
 build:
 	cargo build --release --workspace
@@ -17,16 +21,18 @@ run:
 cluster: build
 	packaging/local-cluster $(ARGS)
 
+build-for-tests:
+	cargo build --workspace $(OPTIMISE)
+
 # The black-box tests mostly wait, so they run while the unit tests compile.
-test: build $(TOOLS)
+test: build-for-tests $(TOOLS)
 	$(MAKE) --no-print-directory --jobs=2 --output-sync=target unit-tests black-box-tests
 
-# Unoptimised: that compiles several times faster, and checks for overflow.
 unit-tests:
-	cargo test --workspace
+	cargo test --workspace $(OPTIMISE)
 
 black-box-tests:
-	$(VENV)/bin/pytest --numprocesses 4 --dist worksteal
+	$(TESTED) $(VENV)/bin/pytest --numprocesses 4 --dist worksteal
 
 lint: $(TOOLS)
 	cargo fmt --all --check
@@ -43,8 +49,8 @@ simulate:
 bench: build
 	$(PYTHON) bench/suite/run.py $(ARGS)
 
-conformance: build
-	tests/conformance/run
+conformance: build-for-tests
+	$(TESTED) tests/conformance/run
 
 # `make faults FAULTS=20 SEED=7` repeats a plan of faults; without SEED each run has a new one.
 FAULTS ?= 200
