@@ -153,6 +153,10 @@ class Records:
                 if error := message.error():
                     assert not error.fatal() and error.code() not in POSITION_LOST, f"{group}: {error}"
                     self._clients.log.warning("%s: %s", group, error)
+                    # If the coordinator moves just then, librdkafka never asks again (librdkafka#5586).
+                    if "Failed to fetch committed offsets" in error.str():
+                        consumer.unsubscribe()
+                        consumer.subscribe(list(TOPICS), on_revoke=disown, on_lost=disown)
                 else:
                     self._history.read[group].append(record := _seen(message))
                     uncommitted[record.place] = record.offset + 1
