@@ -21,10 +21,11 @@ run:
 cluster: build
 	packaging/local-cluster $(ARGS)
 
+# With the tests' own dependencies, or the broker would be compiled twice.
 build-for-tests:
-	cargo build --workspace $(OPTIMISE)
+	cargo build --workspace --all-targets $(OPTIMISE)
 
-# The black-box tests mostly wait, so they run while the unit tests compile.
+# The black-box tests mostly wait, so they run beside the unit tests.
 test: build-for-tests $(TOOLS)
 	$(MAKE) --no-print-directory --jobs=2 --output-sync=target unit-tests black-box-tests
 

@@ -210,3 +210,13 @@ def test_a_follower_that_missed_a_removed_marker_is_left_with_no_open_transactio
     wait_until(lambda: at_follower().last_stable_offset > 4, "the follower to catch up")
     values = [record.value for batch in decode_batches(at_follower().records) for record in batch.records()]
     assert values[0] == b"committed"
+
+
+def test_a_sequence_of_an_aborted_transaction_is_not_taken_for_a_retry(raw):
+    topic, producer = raw.create_topic(), RawProducer(raw, modern=False)
+    for data, expected in [(b"aborted", ErrorCode.none), (b"new", ErrorCode.out_of_order_sequence_number)]:
+        producer.sequences.clear()
+        wait_until(lambda: producer.add(topic, 0) == [ErrorCode.none], "the transaction to begin")
+        assert producer.write(topic, data) == expected
+        assert producer.end(commit=False) == ErrorCode.none
+        await_stable(raw, topic)

@@ -134,7 +134,10 @@ impl Producers {
             let same = |stored: &&StoredBatch| {
                 stored.first_sequence == header.base_sequence && stored.last_offset_delta == header.last_offset_delta
             };
-            if let Some(stored) = producer.batches.iter().rev().take(RETRIED_BATCHES).find(same) {
+            // After an abort, librdkafka can give new records the sequence of ones that it wrongly believes unsent.
+            // Taking them for a retry would acknowledge records that are not stored.
+            let is_current = |stored: &&StoredBatch| producer.marker.is_none_or(|it| it.offset < stored.base_offset);
+            if let Some(stored) = producer.batches.iter().rev().take(RETRIED_BATCHES).filter(is_current).find(same) {
                 return Ok(Some(*stored));
             }
             expected = producer.batches.back().map_or(0, StoredBatch::next_sequence);
