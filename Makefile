@@ -30,7 +30,7 @@ test: build-for-tests $(TOOLS)
 	$(MAKE) --no-print-directory --jobs=2 --output-sync=target unit-tests black-box-tests
 
 unit-tests:
-	cargo test --workspace $(OPTIMISE)
+	MAKEFLAGS= cargo test --workspace $(OPTIMISE)
 
 black-box-tests:
 	$(TESTED) $(VENV)/bin/pytest --numprocesses 4 --dist worksteal
