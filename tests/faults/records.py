@@ -7,6 +7,7 @@ import json
 import random
 import struct
 import threading
+import time
 
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from harness import ErrorCode, Topic, wait_until
@@ -24,6 +25,8 @@ PRODUCERS = ("first", "second")
 # Each producer sends 100 records a second. Each burst goes to two places, since requests cost more than records.
 BURST, BURST_SECONDS = 10, 0.1
 COMMIT_SECONDS = 0.4
+# A commit that took this long may have been sent twice, and TCP may deliver the first copy after later commits.
+RETRIED_COMMIT_SECONDS = 0.5
 # Now and then a record is large enough to bypass the journal.
 LARGE_BYTES, LARGE_SHARE = 140_000, 0.001
 GROUPS = {
@@ -169,6 +172,7 @@ class Records:
         if not offsets:
             return []
         wanted = [TopicPartition(*place, offset) for place, offset in offsets.items()]
+        began = time.monotonic()
         try:
             done = [
                 (it.topic, it.partition) for it in consumer.commit(offsets=wanted, asynchronous=False) if not it.error
@@ -176,9 +180,12 @@ class Records:
         except KafkaException as error:
             self._clients.log.warning("%s cannot commit %s: %s", group, offsets, error)
             done = []
+        was_slow = time.monotonic() - began >= RETRIED_COMMIT_SECONDS
         for place, offset in offsets.items():
-            commits = self._history.commits if place in done else self._history.doubtful_commits
-            commits.append(Commit(group, place, offset))
+            if place in done:
+                self._history.commits.append(Commit(group, place, offset))
+            if was_slow or place not in done:
+                self._history.doubtful_commits.append(Commit(group, place, offset))
         for place in done:
             self._committed[group, place] = max(self._committed[group, place], offsets[place])
         return done

@@ -86,7 +86,7 @@ class Transfers:
         entries = {place: list(_entries(logs[place], lambda record: record.value.decode())) for place in self._places}
         offsets = [batches for (topic, _), batches in logs.items() if topic == "__consumer_offsets"]
         # A producer commits for one group, so all its entries are in one of these partitions.
-        entries[OFFSETS] = [entry for batches in offsets for entry in _entries(batches, _group_and_offset)]
+        entries[OFFSETS] = [it for batches in offsets for it in _without_retries(_entries(batches, _group_and_offset))]
         return audit(self._books, entries)
 
     def summary(self):
@@ -153,6 +153,15 @@ def _entries(batches, value_of):
             yield Marker(batch.producer_id, commit=batch.records()[0].key == struct.pack(">hh", 0, 1))
         elif batch.attributes & TRANSACTIONAL:
             yield from (Write(batch.producer_id, value_of(record)) for record in batch.records())
+
+
+def _without_retries(entries):
+    """Offsets carry no sequence number, so a retry stores one again in the same transaction, to no effect."""
+    last = {}
+    for entry in entries:
+        if last.get(entry.producer_id) != entry:
+            yield entry
+        last[entry.producer_id] = entry
 
 
 def _group_and_offset(record):
