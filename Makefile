@@ -6,6 +6,8 @@ TYPED_PYTHON := $(shell find . \( -name target -o -name tests -o -name '.?*' \) 
 # Tests run unoptimised, which compiles several times faster and checks for overflow. PROFILE=release changes that.
 PROFILE ?= debug
 OPTIMISE := $(if $(filter release,$(PROFILE)),--release)
+# The cleaner runs at the lowest priority, and tests that keep every core busy would otherwise starve it.
+GENTLY := nice -n 15
 TESTED := CORELANE=$${CORELANE:-$(CURDIR)/target/$(PROFILE)/corelane}
 
 .PHONY: build-for-tests unit-tests black-box-tests build run cluster test lint bench conformance simulate faults fuzz
@@ -30,10 +32,10 @@ test: build-for-tests $(TOOLS)
 	$(MAKE) --no-print-directory --jobs=2 --output-sync=target unit-tests black-box-tests
 
 unit-tests:
-	MAKEFLAGS= cargo test --workspace $(OPTIMISE)
+	MAKEFLAGS= $(GENTLY) cargo test --workspace $(OPTIMISE)
 
 black-box-tests:
-	$(TESTED) $(VENV)/bin/pytest --numprocesses 4 --dist worksteal
+	$(TESTED) $(GENTLY) $(VENV)/bin/pytest --numprocesses 4 --dist worksteal
 
 lint: $(TOOLS)
 	cargo fmt --all --check
@@ -51,7 +53,7 @@ bench: build
 	$(PYTHON) bench/suite/run.py $(ARGS)
 
 conformance: build-for-tests
-	$(TESTED) tests/conformance/run
+	$(TESTED) $(GENTLY) tests/conformance/run
 
 # `make faults FAULTS=20 SEED=7` repeats a plan of faults; without SEED each run has a new one.
 FAULTS ?= 200

@@ -108,7 +108,10 @@ class Broker:
         return self.start()
 
     def connect(self, **options):
-        return RawClient(self.port, host=self.host, **options)
+        logged_before = self.log_file.stat().st_size if self.log_file.exists() else 0
+        client = RawClient(self.port, host=self.host, **options)
+        client.logged_before = logged_before
+        return client
 
     def listed_brokers(self):
         """The ids in its Metadata; none while it starts."""
@@ -118,8 +121,9 @@ class Broker:
         return self.log_file.read_text(errors="replace") if self.log_file.exists() else ""
 
     def log_lines_about(self, connection):
-        """The lines that name a client's address."""
-        return [line for line in self.log().splitlines() if f"127.0.0.1:{connection.local_port}" in line]
+        """The lines that name a client's address since it connected: an earlier client may have had its port."""
+        lines = self.log_file.read_bytes()[connection.logged_before :].decode(errors="replace").splitlines()
+        return [line for line in lines if f"127.0.0.1:{connection.local_port}" in line]
 
     def segments(self, topic, partition=0):
         directories = str(self.settings["log.dirs"]).split(",")
