@@ -55,6 +55,9 @@ def fetched(response):
 
 
 class RawClient(Connection):
+    #: The size of the broker's log when this connected, if that is known.
+    logged_before = 0
+
     def create_topic(self, config=None, partitions=1, name=None):
         """Returns the topic once all its partitions are served."""
         name = name or unique_name()
