@@ -2,10 +2,10 @@
 
 mod admin;
 mod preflight;
+mod reference;
 mod serve;
 mod tools;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
@@ -25,11 +25,8 @@ enum Command {
     Tool(tools::ToolCommand),
     #[command(flatten)]
     Admin(admin::AdminCommand),
-    /// Print a shell's completion script
-    #[command(after_help = "Example:\n  corelane completions bash > /etc/bash_completion.d/corelane")]
-    Completions {
-        shell: clap_complete::Shell,
-    },
+    #[command(flatten)]
+    Reference(reference::ReferenceCommand),
 }
 
 /// Runs the command that the process's arguments name.
@@ -39,17 +36,6 @@ pub fn main() -> ExitCode {
         Command::Preflight(args) => args.run(),
         Command::Tool(command) => command.run(),
         Command::Admin(command) => command.run(),
-        Command::Completions { shell } => {
-            // The generator panics on a closed pipe, so it writes to memory.
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "corelane", &mut script);
-            match std::io::stdout().write_all(&script) {
-                Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-                    eprintln!("error: cannot write the script: {error}");
-                    ExitCode::FAILURE
-                }
-                _ => ExitCode::SUCCESS,
-            }
-        }
+        Command::Reference(command) => command.run(Cli::command()),
     }
 }
