@@ -1,16 +1,13 @@
 //! Messages to a shard: a lock-free queue, and an eventfd that is written only when the shard may be asleep.
 
 use std::cell::OnceCell;
-use std::future::poll_fn;
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
-use std::task::Poll;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crossbeam_queue::SegQueue;
 use futures::channel::oneshot;
-use futures::task::AtomicWaker;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::readiness::Watched;
@@ -113,34 +110,4 @@ pub fn reply_channel<T: Send + 'static>() -> (Replier<T>, impl Future<Output = T
         }
     };
     (Replier(sender), reply)
-}
-
-/// Wakes a task once other shards have together reported enough bytes.
-pub struct Alarm {
-    missing: AtomicI64,
-    waker: AtomicWaker,
-}
-
-impl Alarm {
-    pub fn new(bytes: i64) -> Arc<Self> {
-        Arc::new(Self { missing: AtomicI64::new(bytes), waker: AtomicWaker::new() })
-    }
-
-    /// Returns whether the alarm still waits for more.
-    pub fn report(self: Arc<Self>, bytes: u32) -> bool {
-        let before = self.missing.fetch_sub(bytes.into(), Ordering::AcqRel);
-        let still_waiting = before > bytes.into();
-        if before > 0 && !still_waiting {
-            self.waker.wake();
-        }
-        still_waiting
-    }
-
-    pub async fn rung(&self) {
-        poll_fn(|context| {
-            self.waker.register(context.waker());
-            if self.missing.load(Ordering::Acquire) <= 0 { Poll::Ready(()) } else { Poll::Pending }
-        })
-        .await;
-    }
 }

@@ -54,6 +54,8 @@ pub struct Caches {
     tails: Queue<(Weak<Log>, u64)>,
     files: Queue<()>,
     indexes: Queue<()>,
+    /// When a reader of a segment that is being written last needed the disk.
+    missed_ms: Cell<Option<i64>>,
 }
 
 impl Caches {
@@ -67,6 +69,23 @@ impl Caches {
 }
 
 impl Store {
+    /// The tails' bytes that are not yet in their segments.
+    pub(super) fn unflushed_bytes(&self) -> u64 {
+        self.tail_memory.get().saturating_sub(self.caches.tail_bytes())
+    }
+
+    /// Readers that keep up have a record before it is flushed, or just after, and need hardly any cache.
+    pub(super) fn tail_cache_limit(&self) -> u64 {
+        let is_needed = self.caches.missed_ms.get().is_some_and(|ms| self.clock.now_ms() - ms < self.limits.idle_ms);
+        if is_needed { self.limits.cache_bytes } else { self.limits.cache_bytes / 8 }
+    }
+
+    pub(super) fn note_cache_miss(&self, segment: &Segment) {
+        if segment.unsettled.get() {
+            self.caches.missed_ms.set(Some(self.clock.now_ms()));
+        }
+    }
+
     pub(super) fn cache_tail(&self, log: &Rc<Log>, segment: &Rc<Segment>, bytes: u64) {
         self.caches.tails.push(segment, (Rc::downgrade(log), segment.written.get()), bytes, self.clock.now_ms());
     }
@@ -133,8 +152,8 @@ impl Store {
 
     pub(super) fn trim_caches(&self) {
         let long_ago = self.clock.now_ms() - self.limits.idle_ms;
-        let limits = &self.limits;
-        let too_heavy = |cached| cached > limits.cache_bytes || self.tail_memory.get() > limits.tail_bytes * 3 / 4;
+        let (limits, cache_limit) = (&self.limits, self.tail_cache_limit());
+        let too_heavy = |cached| cached > cache_limit || self.tail_memory.get() > limits.tail_bytes * 3 / 4;
         self.caches.tails.trim(too_heavy, long_ago, |segment, &(ref log, position)| {
             // Journal entries are made from the tail.
             let unjournaled = log.upgrade().and_then(|log| log.unjournaled.get());

@@ -18,6 +18,10 @@ impl Epochs {
         }
     }
 
+    pub fn prefetch(&self) {
+        self.0.last().inspect(|last| crate::runtime::prefetch(*last));
+    }
+
     pub fn latest(&self) -> Option<i32> {
         self.0.last().map(|start| start.epoch)
     }

@@ -7,9 +7,18 @@ use super::state::Change;
 use super::{Log, StorageError, Store};
 use crate::runtime::{BLOCK, File, OpenMode, align_down};
 
+/// The most pieces that flushes write at a time.
+pub(super) const FLUSH_LANES: usize = 64;
+
 impl Store {
-    /// Appends the tail's whole blocks to the file, without a sync. The caller holds `busy`, and there is no hole.
-    pub(super) async fn write_whole_blocks(&self, log: &Rc<Log>, segment: &Rc<Segment>) -> Result<(), StorageError> {
+    /// Appends up to `most` bytes of the tail's whole blocks to the file, without a sync. The caller holds `busy`, and
+    /// there is no hole.
+    pub(super) async fn write_whole_blocks(
+        &self,
+        log: &Rc<Log>,
+        segment: &Rc<Segment>,
+        most: u64,
+    ) -> Result<(), StorageError> {
         if align_down(segment.size()) <= segment.written.get() {
             return Ok(());
         }
@@ -18,8 +27,9 @@ impl Store {
         if segment.retired.get() {
             return Ok(());
         }
-        let (from, to) = (segment.written.get(), align_down(segment.size()));
-        let blocks = segment.change_tail(|tail| tail.whole_blocks(from));
+        let from = segment.written.get();
+        let to = align_down(segment.size().min(from.saturating_add(most)));
+        let blocks = segment.change_tail(|tail| tail.whole_blocks(from..to));
         file.write_at(from, blocks).await.map_err(|error| self.write_failed(error))?;
         segment.written.set(to);
         self.cache_tail(log, segment, to - from);
@@ -111,8 +121,34 @@ impl Store {
         self.synced(log.change(&Change::Prefix { base: segment.info.get().base, position, bytes })).await
     }
 
+    /// Writes the whole blocks that there are now, a piece at a time. The caller holds `file_work`.
     pub(super) async fn flush(&self, log: &Rc<Log>, segment: &Rc<Segment>) -> Result<(), StorageError> {
-        self.as_writer(log, segment, self.write_whole_blocks(log, segment)).await
+        let end = align_down(segment.size());
+        // Making the file takes no lane.
+        self.as_writer(log, segment, async { Ok(()) }).await?;
+        while !segment.retired.get() && segment.written.get() < end {
+            // Taken before `busy`, so that a round can write its bulk meanwhile.
+            let _lanes = self.flush_lanes.reserve(FLUSH_LANES / self.flushes_at_once()).await;
+            let left = end.saturating_sub(segment.written.get()).min(self.limits.piece_bytes());
+            if left > 0 {
+                self.as_writer(log, segment, self.write_whole_blocks(log, segment, left)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// One, while that keeps up with the producers. Partitions tend to fill up together, and flushing them together
+    /// would hold up rounds for as long as all their bytes take.
+    fn flushes_at_once(&self) -> usize {
+        let limits = &self.limits;
+        let journal_is_short = self.journal.files.live_bytes() >= limits.journal_bytes * 3 / 4;
+        if self.closing.get() || journal_is_short {
+            return FLUSH_LANES;
+        }
+        // All lanes by the time that the tails hold twice what they should.
+        let allowed = limits.unflushed_bytes(self.unsettled.borrow().len());
+        let behind = self.unflushed_bytes().saturating_sub(allowed) * FLUSH_LANES as u64 / allowed;
+        (behind as usize).clamp(1, FLUSH_LANES)
     }
 
     /// Makes every whole block durable in the file.
@@ -123,6 +159,9 @@ impl Store {
 
     /// Makes the file hold exactly the segment, so that nothing of it needs memory or journal space.
     pub(super) async fn settle(&self, log: &Rc<Log>, segment: &Rc<Segment>) -> Result<(), StorageError> {
+        if segment.unwritten() > self.limits.piece_bytes() / 4 && !self.closing.get() {
+            self.flush(log, segment).await?;
+        }
         let work = async {
             let file = self.segment_file(log, segment).await?;
             let (from, size) = (segment.written.get(), segment.size());
@@ -130,7 +169,7 @@ impl Store {
                 return Ok(());
             }
             if from < size {
-                let mut blocks = segment.change_tail(|tail| tail.whole_blocks(from));
+                let mut blocks = segment.change_tail(|tail| tail.whole_blocks(from..size));
                 blocks.push(segment.tail().last_block());
                 file.write_at(from, blocks).await.map_err(|error| self.write_failed(error))?;
             }

@@ -32,12 +32,18 @@ impl Point {
 pub struct Index {
     points: Vec<Point>,
     from: u64,
+    /// That of the last point, so that an append need not touch them.
+    last_position: Option<u64>,
 }
 
 impl Index {
     /// For a segment whose first `size` bytes are not indexed in memory.
     pub fn starting_at(size: u64) -> Self {
-        Self { points: Vec::new(), from: size }
+        Self::of(Vec::new(), size)
+    }
+
+    fn of(points: Vec<Point>, from: u64) -> Self {
+        Self { last_position: points.last().map(|last| last.position), points, from }
     }
 
     pub fn from(&self) -> u64 {
@@ -49,7 +55,8 @@ impl Index {
     }
 
     pub fn observe(&mut self, point: Point, interval: u64) {
-        if self.points.last().is_none_or(|last| point.position - last.position >= interval) {
+        if self.last_position.is_none_or(|last| point.position - last >= interval) {
+            self.last_position = Some(point.position);
             self.points.push(point);
         }
     }
@@ -81,7 +88,7 @@ impl Index {
     pub fn prepend(&mut self, mut earlier: Index) {
         earlier.points.retain(|point| point.position < self.from);
         earlier.points.append(&mut self.points);
-        *self = earlier;
+        *self = Self::of(earlier.points, earlier.from);
     }
 
     /// Forgets points below `saved`, which can be read back from the index file.
@@ -89,8 +96,9 @@ impl Index {
         let recent = self.points.len().saturating_sub(if keep_recent { RECENT_POINTS } else { 0 });
         let forgotten = self.points.partition_point(|point| point.position < saved).min(recent);
         if forgotten > 0 {
-            self.points = self.points.split_off(forgotten);
-            self.from = self.points.first().map_or(saved, |point| point.position);
+            let points = self.points.split_off(forgotten);
+            let from = points.first().map_or(saved, |point| point.position);
+            *self = Self::of(points, from);
         }
     }
 }
@@ -143,6 +151,6 @@ impl Index {
         };
         let points: Vec<_> = points.chunks_exact(POINT_BYTES).map(point).collect();
         let is_inside = points.is_sorted_by_key(|point| point.position) && points.last()?.position < coverage.size;
-        (is_inside && points[0].position == 0).then_some((Self { points, from: 0 }, coverage))
+        (is_inside && points[0].position == 0).then_some((Self::of(points, 0), coverage))
     }
 }

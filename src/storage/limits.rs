@@ -1,5 +1,7 @@
 //! The sizes that bound one store. Tests shrink them, so that a small workload meets every case.
 
+use crate::runtime::align_up;
+
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
 
@@ -16,7 +18,7 @@ pub struct Limits {
     pub flush_bytes: u64,
     /// All tails together; producers wait above it.
     pub tail_bytes: u64,
-    /// The part of the tails that is already in segments, kept for readers.
+    /// The part of the tails that is already in segments, kept for readers. An eighth of it, while none falls behind.
     pub cache_bytes: u64,
     /// A checkpoint copies a tail up to this long instead of syncing its segment...
     pub copy_tail_bytes: u64,
@@ -65,5 +67,16 @@ impl Limits {
             producer_expiry_ms,
             producers: usize::MAX,
         }
+    }
+
+    /// What a flush writes at a time. A round's sync may have to wait for it.
+    pub fn piece_bytes(&self) -> u64 {
+        align_up(self.flush_bytes / 4)
+    }
+
+    /// What `tails` tails may hold for their segments before the longest are flushed: enough for writes of a useful
+    /// size, whatever memory there is.
+    pub fn unflushed_bytes(&self, tails: usize) -> u64 {
+        (self.flush_bytes / 16 * tails.max(512) as u64).min(self.tail_bytes * 5 / 8)
     }
 }

@@ -18,6 +18,7 @@ const TICK: Duration = Duration::from_millis(250);
 const IDLE_PER_PASS: usize = 64;
 /// Under memory pressure, a tail shorter than this is settled, since whole blocks would free little.
 const WORTH_FLUSHING: u64 = 4 * BLOCK as u64;
+const JOBS_AT_ONCE: usize = 16;
 const PRODUCER_CHECK_MS: i64 = 600_000;
 
 #[derive(Clone, Copy)]
@@ -115,10 +116,10 @@ impl Store {
         let (limits, long_ago) = (&self.limits, self.clock.now_ms() - self.limits.idle_ms);
         let mut unsettled = self.unsettled.borrow_mut();
         unsettled.retain(|(log, segment)| !segment.retired.get() && !log.is_offline());
-        let uncached = self.tail_memory.get().saturating_sub(self.caches.tail_bytes());
-        let mut excess = uncached.saturating_sub(limits.tail_bytes * 5 / 8);
+        let allowed = limits.unflushed_bytes(unsettled.len());
+        let mut excess = self.unflushed_bytes().saturating_sub(allowed);
         if excess > 0 {
-            excess += limits.tail_bytes / 8;
+            excess += allowed / 8;
             unsettled.sort_by_key(|(_, segment)| Reverse(segment.unwritten()));
         }
         let mut idle_allowed = IDLE_PER_PASS;
@@ -152,7 +153,9 @@ impl Store {
             self.trim_caches();
             result
         };
-        let outcome = self.concurrently(steps.into_iter().map(run)).await;
+        // Flushes pace their own writes. Making a file is mostly waiting, for a round and for the shard's turns.
+        let at_once = if settling { JOBS_AT_ONCE } else { 4 * JOBS_AT_ONCE };
+        let outcome = self.at_most(at_once, steps.into_iter().map(run)).await;
         if settling {
             // An append to a segment that has just settled lists it a second time.
             let mut seen = std::collections::HashSet::new();
@@ -168,7 +171,15 @@ impl Store {
         &self,
         jobs: impl Iterator<Item = impl Future<Output = Result<(), StorageError>>>,
     ) -> Result<(), StorageError> {
-        let results = futures::stream::iter(jobs).buffer_unordered((self.limits.open_files / 4).clamp(1, 16));
+        self.at_most(JOBS_AT_ONCE, jobs).await
+    }
+
+    async fn at_most(
+        &self,
+        at_once: usize,
+        jobs: impl Iterator<Item = impl Future<Output = Result<(), StorageError>>>,
+    ) -> Result<(), StorageError> {
+        let results = futures::stream::iter(jobs).buffer_unordered((self.limits.open_files / 4).clamp(1, at_once));
         results.fold(Ok(()), async |first: Result<(), StorageError>, result| first.and(result)).await
     }
 

@@ -17,6 +17,7 @@ mod layout;
 mod limits;
 mod log;
 mod maintenance;
+mod prefetch;
 mod producer_limit;
 mod producers;
 mod read;

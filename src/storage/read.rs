@@ -141,6 +141,7 @@ impl Log {
         let (start, first) = self.locate(segment, offset).await?;
         let Some(room) = room_for(&first, limits) else { return Ok(nothing_fits(&first, limits)) };
         let (info, store) = (segment.info.get(), self.store());
+        store.note_cache_miss(segment);
         let mut end = info.size.min(start + room);
         let committed = info.sealed && segment.durable.get() == info.size && info.end <= limits.below;
         if limits.splice

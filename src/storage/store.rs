@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::cache::Caches;
+use super::flush::FLUSH_LANES;
 use super::journal::{Journal, Ticket};
 use super::segment::{Segment, TailMemory};
 use super::space::Reserve;
@@ -36,6 +37,8 @@ pub struct Store {
     pub(super) to_index: RefCell<VecDeque<LogSegment>>,
     /// Held, whole, by whoever creates, settles or removes segment files, or takes a checkpoint.
     pub(super) file_work: Rc<Budget>,
+    /// Shared out among flushes, so that the disk has little of theirs queued ahead of a round.
+    pub(super) flush_lanes: Rc<Budget>,
     pub(super) maintenance_wanted: Cell<bool>,
     /// Set by recovery, so that the next one need not replay the same journal.
     pub(super) checkpoint_due: Cell<bool>,
@@ -76,6 +79,7 @@ impl Store {
             to_sweep: RefCell::default(),
             to_index: RefCell::default(),
             file_work: Budget::new(1),
+            flush_lanes: Budget::new(FLUSH_LANES),
             maintenance_wanted: Cell::new(true),
             checkpoint_due: Cell::new(false),
             background: Event::default(),

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use crate::runtime::{AlignedBuf, BLOCK, align_down};
+use crate::runtime::{AlignedBuf, BLOCK, align_down, prefetch};
 
 /// Appends gather until there is this much, and then become a chunk.
 const CHUNK_BYTES: usize = 4 * BLOCK;
@@ -36,7 +36,7 @@ impl Tail {
     }
 
     pub fn memory(&self) -> u64 {
-        self.chunks.front().map_or(0, |&(first, _)| self.open_at - first) + self.open.capacity() as u64
+        self.open_at - align_down(self.start) + self.open.capacity() as u64
     }
 
     pub fn append(&mut self, parts: &[&[u8]]) {
@@ -49,6 +49,11 @@ impl Tail {
         } else {
             self.cut_chunk(parts);
         }
+    }
+
+    pub fn prefetch_room(&mut self, bytes: usize) {
+        let room = self.open.spare_capacity_mut();
+        prefetch(&room[..room.len().min(bytes)]);
     }
 
     /// Grows by powers of two, so that a busy partition settles on one buffer of a chunk's size.
@@ -95,10 +100,12 @@ impl Tail {
         }
     }
 
-    /// Every whole block from `from` on, ready to be written.
-    pub fn whole_blocks(&mut self, from: u64) -> Vec<Bytes> {
-        self.cut_chunk(&[]);
-        self.chunks_in(from..self.open_at).map(|(chunk, part)| chunk.slice(part)).collect()
+    /// The whole blocks in `range`, ready to be written.
+    pub fn whole_blocks(&mut self, range: Range<u64>) -> Vec<Bytes> {
+        if range.end > self.open_at {
+            self.cut_chunk(&[]);
+        }
+        self.chunks_in(range.start..align_down(range.end)).map(|(chunk, part)| chunk.slice(part)).collect()
     }
 
     /// What follows `whole_blocks`, padded with zeros.
@@ -180,7 +187,7 @@ mod tests {
                 if tail.has_hole() && rng.bool() {
                     tail.fill_hole(&model[start / BLOCK * BLOCK..start]);
                 } else if !tail.has_hole() && rng.u8(..4) == 0 {
-                    let blocks = tail.whole_blocks(start as u64);
+                    let blocks = tail.whole_blocks(start as u64..end as u64);
                     assert!(blocks.iter().all(|block| (block.as_ptr() as usize).is_multiple_of(BLOCK)), "seed {seed}");
                     assert_eq!(blocks.concat(), model[start..end / BLOCK * BLOCK], "seed {seed}");
                     tail.evict(rng.u64(..=end as u64));

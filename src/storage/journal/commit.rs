@@ -74,7 +74,7 @@ impl Store {
         journal.wrote.notify();
         journal.unsynced.borrow_mut().push_back(WrittenRound { ticket, file, relied_on, shares, timer });
         journal.syncer.notify();
-        if self.caches.tail_bytes() > self.limits.cache_bytes {
+        if self.caches.tail_bytes() > self.tail_cache_limit() {
             self.trim_caches();
         }
         Ok(())
@@ -104,7 +104,7 @@ impl Store {
         let write = async |(log, segment): LogSegment| {
             // Maintenance may have settled it, and so left a hole, while this waited its turn.
             let Some(claim) = Claim::take(&segment.busy).filter(|_| !segment.tail().has_hole()) else { return Ok(()) };
-            let result = self.write_whole_blocks(&log, &segment).await;
+            let result = self.write_whole_blocks(&log, &segment, u64::MAX).await;
             drop(claim);
             self.released.notify();
             result

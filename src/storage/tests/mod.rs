@@ -2,6 +2,7 @@
 
 mod faults;
 mod model;
+mod pacing;
 mod power_cuts;
 mod rules;
 mod senseless;

@@ -1,0 +1,83 @@
+//! How tails get to their segments without holding up rounds or hoarding memory.
+
+use std::rc::Rc;
+
+use super::{Machine, RollPolicy, batch, log_id, read_once};
+use crate::storage::simulation::Crash;
+use crate::storage::{Limits, Log, Store, Urgency};
+
+fn machine(seed: u64) -> Machine {
+    let mut machine = Machine::new(seed);
+    let sizes = Limits { flush_bytes: 128 << 10, cache_bytes: 1 << 20, ..Limits::new(256 << 20, 1024, i64::MAX) };
+    machine.limits = Limits { journal_file_bytes: 1 << 20, ..sizes };
+    machine
+}
+
+fn create(store: &Store, count: u128) -> Vec<Rc<Log>> {
+    (0..count).map(|n| store.create(log_id(n), format!("t{n}").into()).unwrap()).collect()
+}
+
+/// One round, with a batch for each log.
+async fn append_to_each(store: &Store, logs: &[Rc<Log>], bytes: usize) {
+    let roll = RollPolicy { bytes: 1 << 30, age_ms: i64::MAX };
+    store.room().await;
+    for log in logs {
+        let batch = batch(log.end(), bytes, 1);
+        log.append(&batch.header, &batch.body, roll, Urgency::Now, i64::MAX / 2).unwrap();
+    }
+    store.barrier().await.unwrap();
+}
+
+fn flushed(logs: &[Rc<Log>]) -> u64 {
+    logs.iter().map(|log| log.state.borrow().active().unwrap().written.get()).sum()
+}
+
+#[test]
+fn partitions_that_fill_up_together_are_flushed_a_piece_at_a_time() {
+    machine(1).live(Crash::PowerCut, async |machine, store| {
+        let logs = create(&store, 16);
+        while logs[0].size() < machine.limits.flush_bytes {
+            append_to_each(&store, &logs, 30_000).await;
+        }
+        let mut most_busy = 0;
+        while flushed(&logs) < 16 * machine.limits.flush_bytes {
+            let is_writing = |log: &&Rc<Log>| {
+                log.state.borrow().active().is_some_and(|segment| segment.busy.get() && segment.on_disk.get())
+            };
+            most_busy = most_busy.max(logs.iter().filter(is_writing).count());
+            store.clock.sleep(std::time::Duration::from_micros(20)).await;
+        }
+        assert_eq!(most_busy, 1);
+    });
+}
+
+#[test]
+fn many_busy_partitions_hold_what_makes_useful_writes_and_not_what_the_budget_allows() {
+    machine(2).live(Crash::PowerCut, async |machine, store| {
+        let (logs, allowed) = (create(&store, 64), machine.limits.unflushed_bytes(64));
+        for _ in 0..40 {
+            append_to_each(&store, &logs, 3000).await;
+            machine.sleep_ms(300).await;
+            assert!(store.unflushed_bytes() < allowed * 5 / 4);
+        }
+        assert!(logs.iter().all(|log| log.size() < machine.limits.flush_bytes) && flushed(&logs) > allowed / 2);
+    });
+}
+
+#[test]
+fn flushed_tails_are_kept_only_once_a_reader_has_missed_them() {
+    machine(3).live(Crash::PowerCut, async |machine, store| {
+        let logs = create(&store, 1);
+        let cached_after_writing = async || {
+            for _ in 0..40 {
+                append_to_each(&store, &logs, 50_000).await;
+                machine.sleep_ms(50).await;
+            }
+            machine.sleep_ms(500).await;
+            store.caches.tail_bytes()
+        };
+        assert!(cached_after_writing().await <= machine.limits.cache_bytes / 8);
+        read_once(&logs[0], 0, 0).await.unwrap();
+        assert!(cached_after_writing().await > machine.limits.cache_bytes / 2);
+    });
+}
