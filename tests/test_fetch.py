@@ -1,3 +1,4 @@
+import random
 import time
 import uuid
 
@@ -5,6 +6,8 @@ import pytest
 from harness import EARLIEST, LATEST, MAX_TIMESTAMP, ErrorCode, Record, Topic, decode_batches, encode_batch, values_of
 from harness.batches import now_ms
 from harness.raw_client import fetch_fields, fetched
+from test_admin_partitions import delete_records
+from test_transactions import RawProducer
 
 #: Longer than the connection's timeout, so a fetch that is not woken fails the test.
 FOREVER = 600
@@ -183,6 +186,51 @@ def test_a_session_is_woken_by_a_partition_that_the_request_does_not_name(broker
             raw.append(topic, [b"news"], partition)
             assert values_by_partition(consumer.receive()) == {partition: [b"news"]}
             moved = {partition: 1}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_session_misses_no_record_of_partitions_that_were_quiet(broker, raw, seed):
+    chance, topic = random.Random(seed), raw.create_topic(partitions=130)
+    with broker.connect() as consumer:
+        session, ends, moved = Session(consumer, topic), from_start(topic), {}
+        for _ in range(40):
+            # Quiet fetches, some of which time out, and changes of metadata, come between the records.
+            for _ in range(chance.randrange(3)):
+                assert session.news(moved, wait=chance.choice([0, 0.001])) == {}
+                moved = {}
+            if chance.random() < 0.1:
+                raw.create_topic()
+            unread = set(chance.sample([0, 1, 63, 64, 65, 128, 129], chance.randint(1, 3)))
+            if waits_first := chance.random() < 0.5:
+                session.send(moved, wait=FOREVER)
+            for partition in unread:
+                raw.append(topic, [b"%d" % ends[partition]], partition)
+            while unread:
+                news = values_by_partition(consumer.receive()) if waits_first else session.news(moved, wait=FOREVER)
+                waits_first, moved = False, {}
+                for partition in filter(news.get, news):
+                    assert news[partition] == [b"%d" % ends[partition]]
+                    unread.remove(partition)
+                    moved[partition] = ends[partition] = ends[partition] + 1
+
+
+def test_a_session_hears_of_a_quiet_partition_whose_start_moves(raw):
+    topic = raw.create_topic()
+    raw.append(topic, [b"one", b"two"])
+    session = Session(raw, topic)
+    assert session.news({0: 2}) == {}
+    delete_records(raw, topic, 1)
+    assert fetched(session.poll())[0].log_start_offset == 1
+
+
+def test_a_session_follows_a_high_watermark_that_it_may_not_read_up_to(raw):
+    topic = raw.create_topic()
+    session = Session(raw, topic, isolation_level=1)
+    assert RawProducer(raw).write(topic, b"undecided") == ErrorCode.none
+    part = fetched(session.poll(isolation_level=1))[0]
+    assert (part.high_watermark, part.last_stable_offset, part.records) == (1, 0, b"")
+    assert session.news(isolation_level=1) == {}
+    assert session.news(isolation_level=0) == {0: [b"undecided"]}
 
 
 def test_a_session_under_a_tight_limit_starves_no_partition(raw, filled):

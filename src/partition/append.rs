@@ -142,9 +142,13 @@ impl Partition {
         if acks != Acks::All {
             return Ok(());
         }
-        let verdict = self.changed.wait_for(|| self.replica().verdict(appended.leader_epoch, appended.next_offset));
-        let patience = deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
-        match timeout(patience, verdict).await {
+        let verdict = || self.replica().verdict(appended.leader_epoch, appended.next_offset);
+        let patience = || deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
+        let verdict = match verdict() {
+            None => timeout(patience(), self.changed.wait_for(verdict)).await,
+            known => known,
+        };
+        match verdict {
             Some(Ok(())) => Ok(()),
             Some(Err(Refusal::NotLeader)) => Err(PartitionError::NotLeader),
             Some(Err(Refusal::NotEnoughReplicas)) => Err(PartitionError::NotEnoughReplicasAfterAppend),

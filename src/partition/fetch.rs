@@ -1,10 +1,10 @@
 //! One shard's part of a Fetch request.
 
 use std::rc::Rc;
-use std::sync::Weak;
+use std::sync::Arc;
 
-use super::{Isolation, Partition, PartitionError, Partitions};
-use crate::runtime::{Alarm, in_background};
+use super::{Alarm, Isolation, Partition, PartitionError, Partitions};
+use crate::runtime::in_background;
 use crate::storage::{AbortedTransaction, LogId, ReadLimits, Records};
 
 /// A region's last offset is not always known. Rather than list more aborted transactions than this for one, the
@@ -14,6 +14,8 @@ const MAX_ABORTED_FOR_REGION: usize = 4096;
 #[derive(Clone, Copy, Debug)]
 pub struct PartitionFetch {
     pub id: LogId,
+    /// Its place in the alarm.
+    pub slot: usize,
     pub offset: i64,
     pub max_bytes: usize,
     /// Negative if the client does not say.
@@ -38,7 +40,9 @@ pub struct FetchLimits {
     pub max_bytes: usize,
     pub min_bytes: usize,
     /// Told of new records, if this shard has less than `min_bytes` now.
-    pub alarm: Option<Weak<Alarm>>,
+    pub alarm: Option<Arc<Alarm>>,
+    /// Whether it is told in any case, for the sake of the session's next fetch.
+    pub in_session: bool,
     /// Whether records may go from file to socket as they are, which TLS rules out.
     pub splice: bool,
 }
@@ -61,6 +65,11 @@ impl Fetched {
     pub fn redirects(&self) -> bool {
         self.diverging.is_some() || self.read_replica.is_some()
     }
+
+    /// The reader may see the records below this.
+    pub fn visible_end(&self, isolation: Isolation) -> i64 {
+        if isolation == Isolation::Committed { self.last_stable } else { self.high_watermark }
+    }
 }
 
 /// What a request may still read.
@@ -72,9 +81,8 @@ struct Allowance {
 
 impl Allowance {
     fn limits(&self, fetch: &PartitionFetch, fetched: &Fetched) -> ReadLimits {
-        let below = if fetch.isolation == Isolation::Committed { fetched.last_stable } else { fetched.high_watermark };
         ReadLimits {
-            below,
+            below: fetched.visible_end(fetch.isolation),
             max_bytes: fetch.max_bytes.min(self.bytes),
             at_least_one: self.nothing_yet,
             splice: self.splice,
@@ -109,10 +117,10 @@ impl Partitions {
         let all_read = results.len() == fetches.len();
         let enough = results.iter().flatten().map(|fetched| fetched.records.len()).sum::<usize>() >= limits.min_bytes;
         // Nothing has been awaited since the high watermarks were read, so no record can slip past the alarm.
-        if let Some(alarm) = limits.alarm.filter(|_| !enough) {
+        if let Some(alarm) = limits.alarm.filter(|_| limits.in_session || !enough) {
             for fetch in &fetches {
                 if let Ok(partition) = self.get(fetch.id) {
-                    partition.watch(&alarm, fetch.isolation);
+                    partition.watch(&alarm, fetch.slot, fetch.isolation);
                 }
             }
         }

@@ -4,16 +4,16 @@ use std::cell::{Cell, Ref, RefCell};
 use std::cmp::Ordering;
 use std::collections::VecDeque;
 use std::rc::Rc;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::agenda::Entry;
 use super::replica::{FetchNumber, Replica, Terms};
 use super::watchers::Watchers;
-use super::{Agenda, Isolation, PartitionError};
+use super::{Agenda, Alarm, Isolation, PartitionError};
 use crate::config::TopicConfig;
 use crate::metrics::Replicating;
-use crate::runtime::{Alarm, Event, timeout};
+use crate::runtime::{Event, timeout};
 use crate::storage::{Log, LogId, Observer, Progress, ReadError, ReadLimits, Records, StorageError};
 
 /// Places above the high watermark whose bytes are remembered. Further ones are merged into the last.
@@ -39,6 +39,8 @@ pub struct Partition {
     /// Of the high watermark, and of the last stable offset.
     watchers: Watchers,
     stable_watchers: Watchers,
+    /// The log start, last stable offset and high watermark that they last heard of.
+    shown: Cell<[i64; 3]>,
     /// Told whenever the replica may have changed.
     pub(super) changed: Event,
     /// The links to its followers, by broker, or to its leader.
@@ -67,6 +69,7 @@ impl Partition {
             replicating: RefCell::default(),
             watchers: Watchers::new(visible),
             stable_watchers: Watchers::new(visible),
+            shown: Cell::default(),
             changed: Event::default(),
             links: RefCell::default(),
             upkeep: Entry::new(upkeep, this.clone()),
@@ -125,6 +128,7 @@ impl Partition {
         let mut assignment = self.assignment.borrow().clone();
         assignment.terms.is_live = false;
         self.reassign(assignment);
+        self.wake_watchers();
     }
 
     /// Compares the leader epoch that a client believes current with ours. A negative one is not checked.
@@ -201,10 +205,10 @@ impl Partition {
         timeout(patience, everywhere).await.unwrap_or(Err(PartitionError::TimedOut))
     }
 
-    pub(super) fn watch(&self, alarm: &Weak<Alarm>, isolation: Isolation) {
+    pub(super) fn watch(&self, alarm: &Arc<Alarm>, slot: usize, isolation: Isolation) {
         match isolation {
-            Isolation::Uncommitted => self.watchers.add(alarm),
-            Isolation::Committed => self.stable_watchers.add(alarm),
+            Isolation::Uncommitted => self.watchers.add(alarm, slot),
+            Isolation::Committed => self.stable_watchers.add(alarm, slot),
         }
     }
 
@@ -218,9 +222,12 @@ impl Partition {
         let high_watermark = self.high_watermark();
         self.log.settle_transactions(high_watermark);
         self.replicating.borrow_mut().committed_below(high_watermark);
-        self.watchers.show(high_watermark, || self.bytes_below(high_watermark));
+        let last_stable = self.last_stable_offset();
+        let offsets = [self.log.start(), last_stable, high_watermark];
+        let has_news = self.shown.replace(offsets) != offsets;
+        self.watchers.show(high_watermark, has_news, || self.bytes_below(high_watermark));
         // The bytes of transactions that are still open count too, so a fetch may end a little early.
-        self.stable_watchers.show(self.last_stable_offset(), || self.watchers.visible().bytes);
+        self.stable_watchers.show(last_stable, has_news, || self.watchers.visible().bytes);
         self.changed.notify();
         if self.replica().info().replicas.len() > 1 || !self.replica().info().eligible.is_empty() {
             self.alert_links();

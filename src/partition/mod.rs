@@ -1,6 +1,7 @@
 //! What a replica does with its log: offsets, epochs, the high watermark, the ISR, and who is answered when.
 
 mod agenda;
+mod alarm;
 mod append;
 mod copy;
 mod error;
@@ -19,6 +20,7 @@ mod verify;
 mod watchers;
 
 pub use agenda::Agenda;
+pub use alarm::Alarm;
 pub use append::{Acks, Appended};
 pub use error::PartitionError;
 pub use fetch::{FetchLimits, Fetched, PartitionFetch, Source};

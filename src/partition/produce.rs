@@ -8,8 +8,11 @@ use futures::channel::oneshot;
 use super::verify::Clearance;
 use super::{Acks, Appended, Partition, PartitionError, Partitions, Sender, Verifier};
 use crate::record::ValidBatch;
-use crate::runtime::{now_ms, spawn};
-use crate::storage::{LogId, StorageError};
+use crate::runtime::{now_ms, prefetch, spawn};
+use crate::storage::{Log, LogId, StorageError};
+
+/// More partitions than this would push each other out of the nearest cache.
+const PREFETCHED: usize = 24;
 
 pub struct PartitionProduce {
     pub id: LogId,
@@ -90,10 +93,10 @@ impl Partitions {
 
     fn append_all(&self, batches: Vec<PartitionProduce>, clearances: Vec<Clearance>, acks: Acks) -> Outcomes {
         let (now_ms, mut clearances) = (now_ms(), clearances.into_iter());
-        let append = |PartitionProduce { id, batch, .. }| {
+        let mut append = |PartitionProduce { id, batch, .. }: &PartitionProduce| {
             let guard = clearances.next().unwrap_or(Ok(None))?;
-            let partition = self.get(id)?;
-            let appended = partition.append_verified(&batch, guard, acks, now_ms)?;
+            let partition = self.get(*id)?;
+            let appended = partition.append_verified(batch, guard, acks, now_ms)?;
             partition.count_batch(&batch.header, &appended, acks);
             if acks == Acks::Leader {
                 partition.log().store().expect_written(partition.log().ticket());
@@ -101,11 +104,25 @@ impl Partitions {
             Ok((partition, appended))
         };
         let received = batches.first().map(|first| first.received);
-        let outcomes: Outcomes = batches.into_iter().map(append).collect();
+        let mut outcomes = Outcomes::with_capacity(batches.len());
+        for some in batches.chunks(PREFETCHED) {
+            self.prefetch(some);
+            outcomes.extend(some.iter().map(&mut append));
+        }
         if let Some((received, (partition, appended))) = received.zip(outcomes.iter().flatten().next_back()) {
             partition.time_request(received, appended, acks);
         }
         outcomes
+    }
+
+    /// With many partitions, few of them are in the processor's cache, and waiting for each in turn is the main cost.
+    fn prefetch(&self, batches: &[PartitionProduce]) {
+        let by_id = self.by_id.borrow();
+        let mut found = [None; PREFETCHED];
+        for (place, batch) in found.iter_mut().zip(batches) {
+            *place = by_id.get(&batch.id).inspect(|partition| prefetch(&***partition));
+        }
+        Log::prefetch_all(found[..batches.len()].iter().flatten().map(|partition| partition.log()));
     }
 
     /// The batches keep their request's memory reserved, which is what stops the broker reading more.

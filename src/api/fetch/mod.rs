@@ -5,7 +5,7 @@ mod session;
 mod traffic;
 
 use std::rc::Rc;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -22,9 +22,9 @@ use super::scatter::{Scatter, partition_of};
 use crate::broker::Shard;
 use crate::cluster::{Image, PartitionInfo};
 use crate::net::{Close, Manner, Reply, Response};
-use crate::partition::{FetchLimits, Fetched, Isolation, PartitionFetch, Source};
+use crate::partition::{Alarm, FetchLimits, Fetched, Isolation, PartitionFetch, Source};
 use crate::quota::{Allowance, Direction};
-use crate::runtime::{Alarm, Reservation, timeout};
+use crate::runtime::{Reservation, timeout};
 use crate::security::acl::{Operation, ResourceType};
 
 pub const ROUTE: Route = Route {
@@ -92,31 +92,36 @@ impl Fetch {
     }
 
     async fn answer(&self, mut session: FetchSession) -> Response {
+        if self.rack.is_some() {
+            // A nearer follower catches up without any news here.
+            session.stop_watching();
+        }
         let may_wait = self.min_bytes > 0 && !self.max_wait.is_zero() && session.may_wait();
-        let alarm = may_wait.then(|| Alarm::new(self.min_bytes as i64));
-        let mut read = self.read(&session, alarm.as_ref().map(Arc::downgrade)).await;
-        if let Some(alarm) = alarm
+        let (turns, alarm) = session.turns(&self.cx, self.isolation, if may_wait { self.min_bytes } else { 0 });
+        let mut read = self.read(&session, turns, alarm.clone()).await;
+        if let Some(alarm) = alarm.filter(|_| may_wait)
             && let Some(found) = bytes_unless_urgent(&read.0).filter(|&found| found < self.min_bytes)
         {
             drop(read);
-            alarm.clone().report(found as u32);
+            alarm.report(found as u32);
             timeout(self.max_wait, alarm.rung()).await;
-            read = self.read(&session, None).await;
+            let (turns, alarm) = session.turns(&self.cx, self.isolation, 0);
+            read = self.read(&session, turns, alarm).await;
         }
         let (outcomes, memory) = read;
         if let Some(pause) = self.pause_before(&outcomes) {
             return self.hold_back(session, pause);
         }
         let head = self.head(0, session.id());
-        let mut response = encode(&self.cx, &head, session.news(outcomes));
+        let mut response = encode(&self.cx, &head, session.news(outcomes, self.isolation));
         response.memory = Some(memory);
         session.keep(&self.cx);
         response
     }
 
-    fn pause_before(&self, outcomes: &[Outcome]) -> Option<Duration> {
+    fn pause_before(&self, outcomes: &[(usize, Outcome)]) -> Option<Duration> {
         let quota = self.quota?;
-        let bytes: usize = outcomes.iter().flatten().map(|fetched| fetched.records.len()).sum();
+        let bytes: usize = outcomes.iter().flat_map(|(_, outcome)| outcome).map(|it| it.records.len()).sum();
         (bytes > 0).then(|| self.cx.meters().try_charge(quota, bytes, Instant::now()))?
     }
 
@@ -129,10 +134,16 @@ impl Fetch {
         encode(&self.cx, &Head { throttle_time_ms: self.cx.throttle(pause), ..self.head(0, id) }, Vec::new())
     }
 
-    /// One outcome for each partition of the session, in its order.
-    async fn read(&self, session: &FetchSession, alarm: Option<Weak<Alarm>>) -> (Vec<Outcome>, Reservation) {
+    /// Each of the slots in `turns`, with its outcome.
+    async fn read(
+        &self,
+        session: &FetchSession,
+        turns: Vec<usize>,
+        alarm: Option<Arc<Alarm>>,
+    ) -> (Vec<(usize, Outcome)>, Reservation) {
         let shard = self.cx.shard();
-        let mut outcomes = Vec::new();
+        let unknown = |slot| (slot, Err(ResponseError::UnknownTopicOrPartition));
+        let mut outcomes: Vec<_> = turns.into_iter().map(unknown).collect();
         let scatter = shard.with_image(|image| self.by_owner(image, session, &mut outcomes));
         // When clients are slow to take their responses, everyone gets less.
         let involved = scatter.shards_involved().max(1);
@@ -140,18 +151,18 @@ impl Fetch {
         let max_bytes = self.max_bytes.min(room / involved);
         let mut memory = shard.response_memory.charge(max_bytes * involved);
         let splice = self.cx.config().transport.acceptor(self.cx.listener()).is_none();
-        let limits = FetchLimits { splice, max_bytes, min_bytes: self.min_bytes, alarm };
+        let limits = FetchLimits { splice, max_bytes, min_bytes: self.min_bytes, alarm, in_session: session.id() != 0 };
         let fetch = move |shard: Rc<Shard>, fetches| shard.partitions.clone().fetch(fetches, limits);
-        for (slots, results) in scatter.send(shard, fetch).await {
-            for (slot, result) in slots.into_iter().zip(results) {
-                outcomes[slot] = result.map_err(|error| error.code());
+        for (turns, results) in scatter.send(shard, fetch).await {
+            for (turn, result) in turns.into_iter().zip(results) {
+                outcomes[turn].1 = result.map_err(|error| error.code());
             }
         }
         // Each shard has read as if it were the only one.
         let (mut total, mut in_memory) = (0, 0);
-        for slot in session.turns() {
-            if let Ok(Fetched { records, aborted, .. }) = &mut outcomes[slot] {
-                let allowed = session.wanted()[slot].max_bytes.min(self.max_bytes.saturating_sub(total));
+        for (slot, outcome) in &mut outcomes {
+            if let Ok(Fetched { records, aborted, .. }) = outcome {
+                let allowed = session.wanted()[*slot].max_bytes.min(self.max_bytes.saturating_sub(total));
                 if total > 0 {
                     records.cut_to(allowed);
                 }
@@ -171,13 +182,12 @@ impl Fetch {
         &self,
         image: &Image,
         session: &FetchSession,
-        outcomes: &mut Vec<Outcome>,
+        outcomes: &mut [(usize, Outcome)],
     ) -> Scatter<usize, PartitionFetch> {
         let (shard, wanted) = (self.cx.shard(), session.wanted());
-        let mut scatter = Scatter::new(shard, wanted.len());
-        outcomes.resize(wanted.len(), Err(ResponseError::UnknownTopicOrPartition));
+        let mut scatter = Scatter::new(shard, outcomes.len());
         let mut last = None;
-        for slot in session.turns() {
+        for (turn, &mut (slot, ref mut outcome)) in outcomes.iter_mut().enumerate() {
             let Wanted { ref topic, partition, offset, max_bytes, leader_epoch, last_fetched_epoch, .. } = wanted[slot];
             let found = last.filter(|&(key, _)| key == topic).map_or_else(
                 || match topic {
@@ -191,11 +201,19 @@ impl Fetch {
                 Ok((topic, id)) => {
                     let (source, isolation) =
                         (self.source(image, &topic.partitions[partition as usize]), self.isolation);
-                    let fetch =
-                        PartitionFetch { id, offset, max_bytes, leader_epoch, last_fetched_epoch, source, isolation };
-                    scatter.push(shard.node.owner(&topic.name, partition), slot, fetch);
+                    let fetch = PartitionFetch {
+                        id,
+                        slot,
+                        offset,
+                        max_bytes,
+                        leader_epoch,
+                        last_fetched_epoch,
+                        source,
+                        isolation,
+                    };
+                    scatter.push(shard.node.owner(&topic.name, partition), turn, fetch);
                 }
-                Err(error) => outcomes[slot] = Err(error),
+                Err(error) => *outcome = Err(error),
             }
         }
         scatter
@@ -213,8 +231,8 @@ impl Fetch {
 }
 
 /// The bytes found, or `None` if there is something that waiting would only delay.
-fn bytes_unless_urgent(outcomes: &[Outcome]) -> Option<usize> {
-    let bytes = |outcome: &Outcome| {
+fn bytes_unless_urgent(outcomes: &[(usize, Outcome)]) -> Option<usize> {
+    let bytes = |(_, outcome): &(usize, Outcome)| {
         let fetched = outcome.as_ref().ok()?;
         (!fetched.records.more && !fetched.redirects()).then(|| fetched.records.len())
     };

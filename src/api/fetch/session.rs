@@ -1,9 +1,13 @@
 //! Fetch sessions (KIP-227): the client says only what has changed, and hears only of partitions with news.
 //!
+//! A partition in which the client is up to date is read again only once it reports a change, so a fetch costs what
+//! has happened and not what is subscribed.
+//!
 //! A session belongs to its connection, so it needs no shared cache. A client that reconnects starts another.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
+use std::sync::{Arc, Weak};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
@@ -11,6 +15,8 @@ use uuid::Uuid;
 
 use super::{Outcome, non_negative};
 use crate::api::handler::Context;
+use crate::cluster::Image;
+use crate::partition::{Alarm, Isolation};
 use crate::protocol::MAX_ELEMENTS;
 use crate::runtime::Reservation;
 
@@ -44,6 +50,14 @@ pub struct Wanted {
     told: Option<(i64, i64, i64)>,
 }
 
+/// What the partitions report to. It holds for as long as the slots, the metadata and the isolation level do.
+struct Watch {
+    alarm: Arc<Alarm>,
+    slots: usize,
+    image: Weak<Image>,
+    isolation: Isolation,
+}
+
 /// Also stands for a single fetch that has no session; its id is then 0.
 #[derive(Default)]
 pub struct FetchSession {
@@ -52,6 +66,9 @@ pub struct FetchSession {
     by_id: bool,
     wanted: Vec<Wanted>,
     slots: HashMap<(TopicKey, i32), usize>,
+    /// The slots that may have news. All others are watched.
+    due: BTreeSet<usize>,
+    watch: Option<Watch>,
     /// Where the next read begins, so that no partition is always last in line for the bytes.
     first: usize,
     _cache_slot: Option<Reservation>,
@@ -117,6 +134,9 @@ impl FetchSession {
                     last_fetched_epoch: asked.last_fetched_epoch,
                     told: self.wanted.get(slot).and_then(|before| before.told),
                 };
+                if self.watch.is_some() {
+                    self.due.insert(slot);
+                }
                 match self.wanted.get_mut(slot) {
                     Some(before) => *before = wanted,
                     None => self.wanted.push(wanted),
@@ -138,6 +158,7 @@ impl FetchSession {
             let slot = |(slot, wanted): (usize, &Wanted)| ((wanted.topic.clone(), wanted.partition), slot);
             self.slots = self.wanted.iter().enumerate().map(slot).collect();
             self.first = self.first.min(self.wanted.len());
+            self.watch = None;
         }
     }
 
@@ -154,22 +175,44 @@ impl FetchSession {
         &self.wanted
     }
 
-    /// Indexes into `wanted`, in the order in which they are served.
-    pub fn turns(&self) -> impl Iterator<Item = usize> + use<> {
-        (self.first..self.wanted.len()).chain(0..self.first)
+    /// Returns the slots to read, in the order in which they are served, and an alarm that is set for `awaited` bytes.
+    /// Only a session or a wait needs one.
+    pub fn turns(&mut self, cx: &Context, isolation: Isolation, awaited: usize) -> (Vec<usize>, Option<Arc<Alarm>>) {
+        let slots = self.wanted.len();
+        if self.id == 0 {
+            let alarm = (awaited > 0).then(|| Alarm::new(slots)).inspect(|alarm| alarm.set(awaited));
+            return ((0..slots).collect(), alarm);
+        }
+        let image = cx.shard().with_image(std::ptr::from_ref);
+        self.watch.take_if(|watch| (watch.slots, watch.image.as_ptr(), watch.isolation) != (slots, image, isolation));
+        let Watch { alarm, .. } = self.watch.get_or_insert_with(|| {
+            self.due = (0..slots).collect();
+            Watch { alarm: Alarm::new(slots), slots, image: Arc::downgrade(&cx.image()), isolation }
+        });
+        alarm.set(awaited);
+        self.due.extend(alarm.take_stirred());
+        let mut turns = Vec::with_capacity(self.due.len());
+        turns.extend(self.due.range(self.first..).chain(self.due.range(..self.first)));
+        (turns, Some(alarm.clone()))
+    }
+
+    /// Makes the next fetch read every partition.
+    pub fn stop_watching(&mut self) {
+        self.watch = None;
     }
 
     /// The outcomes that the client does not know yet, which for a first fetch is all of them.
-    pub fn news(&mut self, mut outcomes: Vec<Outcome>) -> Vec<(TopicKey, i32, Outcome)> {
+    pub fn news(&mut self, outcomes: Vec<(usize, Outcome)>, isolation: Isolation) -> Vec<(TopicKey, i32, Outcome)> {
         let mut news = Vec::new();
-        for slot in self.turns() {
-            let outcome = std::mem::replace(&mut outcomes[slot], Err(ResponseError::UnknownServerError));
-            let wanted = &mut self.wanted[slot];
-            let state =
-                outcome.as_ref().ok().map(|fetched| (fetched.high_watermark, fetched.last_stable, fetched.log_start));
-            let has_records = outcome.as_ref().is_ok_and(|fetched| !fetched.records.is_empty());
-            let is_quiet = outcome.as_ref().is_ok_and(|fetched| !fetched.redirects()) && !has_records;
-            if std::mem::replace(&mut wanted.told, state) != state || !is_quiet {
+        for (slot, outcome) in outcomes {
+            let (wanted, fetched) = (&mut self.wanted[slot], outcome.as_ref().ok());
+            let state = fetched.map(|fetched| (fetched.high_watermark, fetched.last_stable, fetched.log_start));
+            let has_records = fetched.is_some_and(|fetched| !fetched.records.is_empty());
+            let quiet = fetched.filter(|fetched| !fetched.redirects() && !has_records);
+            if quiet.is_some_and(|fetched| wanted.offset >= fetched.visible_end(isolation)) {
+                self.due.remove(&slot);
+            }
+            if std::mem::replace(&mut wanted.told, state) != state || quiet.is_none() {
                 news.push((wanted.topic.clone(), wanted.partition, outcome));
             }
             if has_records {
