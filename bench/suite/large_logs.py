@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import references
 import wire
 from broker import Broker, Failure
 from figures import against, cpu, mid, mid_if_any, plot
@@ -110,6 +111,7 @@ def backlog(lab: Lab) -> Iterator[Row]:
 
     title = "Draining a cold backlog"
     yield from against(title, "mib_per_second", "MiB/s", ours, (SHIPPED, theirs, Target("at least", 1.5)))
+    yield Row(title, mid(ours, "mib_per_second"), "MiB/s", "fio", references.sequential_read_mib_per_second(lab))
     series: dict[str, list[Report]] = {}
     for name, runs, target in [(CORELANE, ours, Target("at most", 1.5)), (SHIPPED, theirs, None)]:
         if runs:

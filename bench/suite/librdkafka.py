@@ -13,7 +13,7 @@ from functools import partial
 
 import wire
 from broker import Broker, Failure, cpu_seconds, on_cpu, seconds_until
-from figures import against, note_saturation
+from figures import against, cpu_us_each, note_saturation
 from lab import Lab, Report, Timing
 from peer import come_to_rest, running_peer
 from results import FLUSHING, SHIPPED, Row, Target
@@ -144,6 +144,9 @@ def librdkafka(lab: Lab) -> Iterator[Row]:
     note_saturation(lab, title, ours)
     peers = (SHIPPED, shipped, Target("at least", 3)), (FLUSHING, flushing, Target("at least", 10))
     yield from against(title, "per_second", "records/s", ours, *peers)
+    # What the rates cannot show where librdkafka is the limit.
+    if (figure := cpu_us_each(ours)) is not None:
+        yield Row(f"{title}, broker CPU", figure, "µs/record", SHIPPED, cpu_us_each(shipped))
 
     ours, shipped, flushing = compare(lab, BULK, (0.5, 2), warm_for=10)
     title = "librdkafka, bulk"

@@ -33,7 +33,7 @@ def fio(lab: Lab, options: str) -> Report:
         fio_file(lab).unlink(missing_ok=True)
     # fio may print notes before its JSON.
     job: Report = json.loads(output[output.index("{") :])["jobs"][0]
-    lab.runs.append({"tool": "fio", "arguments": arguments, "write": job["write"], "sync": job["sync"]})
+    lab.runs.append({"tool": "fio", "arguments": arguments, **{key: job[key] for key in ("read", "write", "sync")}})
     return job
 
 
@@ -43,6 +43,12 @@ def sequential_write_mib_per_second(lab: Lab) -> float:
     runtime = round(lab.seconds(3) * 1000)
     job = fio(lab, f"--ioengine=io_uring --bs=1M --iodepth=8 --size={size} --runtime={runtime}ms --end_fsync=1")
     return float(job["write"]["bw_bytes"]) / 2**20
+
+
+def sequential_read_mib_per_second(lab: Lab) -> Median | None:
+    """Direct reads of 1 MiB, eight at a time, of a file that fio writes first."""
+    options = f"--rw=read --ioengine=io_uring --bs=1M --iodepth=8 --size={'64M' if lab.quick else '1G'}"
+    return Median(lab.repeat(lambda: fio(lab, options)["read"]["bw_bytes"] / 2**20)) if has_fio(lab) else None
 
 
 def write_and_sync_us(lab: Lab) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import references
+from broker import Broker
 from figures import against, cpu, mid, mid_if_any, note_saturation, plot
 from lab import Lab, Report
 from loads import BULK, FLUSH, SMALL_BATCHES, UNCHECKED, UNTIL_FULL, small_batch_load
@@ -133,7 +134,7 @@ def busy_memory(lab: Lab) -> Iterator[Row]:
 
 
 def scaling(lab: Lab) -> Iterator[Row]:
-    """The small-batch load with ten times the partitions, and with ten times the connections."""
+    """The small-batch load with ten times the partitions, with ten times the connections, and on two shards."""
     producers, partitions = (10, 100) if lab.quick else (100, 1000)
     shapes = [(producers, partitions), (producers, 10 * partitions), (10 * producers, partitions)]
     base, *larger = lab.in_turn(*(lab.turn(f"{small_batch_load(*shape)} {UNCHECKED}", (2, 4)) for shape in shapes))
@@ -148,3 +149,21 @@ def scaling(lab: Lab) -> Iterator[Row]:
         ]:
             figure, reference = (mid(reports, "broker", field) for reports in (runs, base))
             yield Row(f"{title}, broker {name}", figure, unit, usual, reference, Target("at most", bound))
+
+    paced = f"--consumers 1 --full-requests --rate {10 * partitions}"
+    few, many = lab.in_turn(*(lab.turn(f"{small_batch_load(*shape)} {paced}", (2, 3)) for shape in shapes[:2]))
+    title = f"{10 * partitions:,} records/s with a consumer, {10 * partitions:,} partitions, broker CPU"
+    figure, reference = (mid(runs, "broker", "cpu_us_each") for runs in (many, few))
+    yield Row(title, figure, "µs/record", usual, reference, Target("at most", 1.5), cpu(many))
+
+    def on_two_shards(broker: Broker) -> None:
+        broker.settings["shard.cpus"] = f"{lab.load_cpu},{lab.broker_cpu}"
+        broker.configure({"shard.count": 2})
+
+    if lab.load_cpu != lab.broker_cpu:
+        lab.note("The second shard shares its core with the load, so compare CPU for each record.")
+        load = f"{small_batch_load(*shapes[0])} {UNCHECKED}"
+        one, two = lab.in_turn(lab.turn(load, (2, 3)), lab.turn(load, (2, 3), on_two_shards))
+        yield from against("Small batches on two shards", "per_second", "records/s", two, ("one shard", one, None))
+        figure, reference = (mid(runs, "broker", "cpu_us_each") for runs in (two, one))
+        yield Row("Small batches on two shards, broker CPU", figure, "µs/record", "one shard", reference)
