@@ -24,6 +24,7 @@ pub use operations::{
     ConfigChange, ConfigEdit, ConfigResource, Election, Layout, MAX_PARTITIONS_PER_REQUEST, NewPartitions, NewTopic,
     QuotaChange, Reassignment, Registration, TopicRef, UserChange, validate_topic_name,
 };
+pub use quorum::check_metadata_log;
 pub use request::{QuorumMember, QuorumStatus};
 // What a simulation needs to stand in for the driver.
 #[cfg(test)]

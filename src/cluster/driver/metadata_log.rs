@@ -2,11 +2,9 @@
 
 use super::random_seed;
 use crate::cluster::error::LogError;
-use crate::cluster::quorum::{Directory, LogFile, StoredLog, blank_frame};
+use crate::cluster::quorum::{DIRECTORY, Directory, LogFile, StoredLog, blank_frame};
 use crate::config::BrokerConfig;
 use crate::storage::damaged_name;
-
-const DIRECTORY: &str = "__metadata";
 
 pub fn open(config: &BrokerConfig) -> Result<StoredLog, LogError> {
     let path = config.metadata_log_dir.join(DIRECTORY);

@@ -12,6 +12,7 @@ use super::format::{self, BLOCK, Fault, Salt, frame_size};
 use super::storage::{LogStorage, StoredFrame, Urgency};
 use crate::cluster::error::LogError;
 
+pub const DIRECTORY: &str = "__metadata";
 pub const LOG_NAME: &str = "quorum.log";
 const DRAFT_NAME: &str = "quorum.log.new";
 /// Allocated beyond the end, for the changes that get a broker out of a full disk: 256 of them.

@@ -4,6 +4,7 @@ mod file;
 mod format;
 mod frame;
 mod identity;
+mod inspect;
 mod persistence;
 mod storage;
 mod store;
@@ -17,9 +18,10 @@ use bytes::Bytes;
 use raft::eraftpb::{ConfState, Entry, EntryType, Message, MessageType, Snapshot};
 use raft::{RawNode, StateRole};
 
-pub use self::file::{Directory, LogFile};
+pub use self::file::{DIRECTORY, Directory, LogFile};
 pub use self::frame::{Protobuf, blank_frame};
 pub use self::identity::{Founding, RaftId};
+pub use self::inspect::check_metadata_log;
 #[cfg(test)]
 pub use self::storage::StoredFrame;
 pub use self::storage::{LogStorage, StoredLog, Urgency};
