@@ -91,6 +91,30 @@ def test_a_transaction_goes_on_when_its_logs_have_moved(make_broker):
     assert committed_values(broker, topic) == [b"committed"]
 
 
+def test_a_directory_that_vanishes_is_named_and_the_other_goes_on(make_broker):
+    broker = make_broker({"shard.count": 1})
+    kept, gone = with_two_directories(broker)
+    with broker.start().connect() as client:
+        topics = {homes(broker, topic)[0][0]: topic for topic in (client.create_topic(), client.create_topic())}
+        elsewhere, acknowledged = gone.rename(broker.home / "elsewhere"), []
+
+        def is_refused():
+            value = b"%06d" % len(acknowledged) * 30_000
+            code = client.produce(topics[str(gone)], encode_batch([value])).error_code
+            assert code in (ErrorCode.none, ErrorCode.kafka_storage_error)
+            return code or acknowledged.append(value)
+
+        wait_until(is_refused, "the loss to be noticed")
+        wait_until(lambda: f"{gone} takes no more writes" in broker.log(), "a line about it")
+        assert re.search(rf"cannot \w+ {re.escape(str(gone))}/\S+: No such file", broker.log())
+        client.append(topics[str(kept)], [b"well"])
+    broker.kill()
+    elsewhere.rename(gone)
+    with broker.start().connect() as client:
+        assert client.read_values(client.await_topic(topics[str(kept)])) == [b"well"]
+        assert client.read_values(topics[str(gone)])[: len(acknowledged)] == acknowledged
+
+
 def test_a_disk_that_comes_back_after_its_replacement_is_not_trusted(make_cluster):
     cluster = make_cluster(size=2, controllers=1)
     replaced, kept = with_two_directories(cluster[1])

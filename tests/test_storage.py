@@ -2,6 +2,7 @@
 
 import errno
 import random
+import re
 import shutil
 
 import pytest
@@ -123,6 +124,8 @@ def test_offsets_by_time_across_segments_whatever_became_of_the_indexes(make_bro
             assert raw.list_offset(topic, wanted).offset == next(n for n, time in enumerate(times) if time >= wanted)
         assert raw.list_offset(topic, MAX_TIMESTAMP).offset == times.index(max(times))
         assert all(decode_batches(raw.fetch(topic, n, max_bytes=1).records)[0].base_offset == n for n in range(80))
+    if damage == "emptied":
+        wait_until(lambda: all(f"{index} is damaged" in broker.log() for index in indexes), "each index to be named")
 
 
 def test_a_segment_rolls_by_age(broker, raw):
@@ -267,6 +270,8 @@ def test_a_full_disk_refuses_writes_until_there_is_room_and_loses_nothing(make_b
         take_all_space(ballast)
         acknowledged, code = fill_until_refused(raw, topic)
         assert code == ErrorCode.kafka_storage_error
+        named = rf"the disk is full: cannot \w+ {re.escape(str(mount.path))}/\S+: No space left"
+        wait_until(lambda: re.search(named, broker.log()), "the log to name the file")
         assert raw.read_values(topic)[: len(acknowledged)] == acknowledged
 
         if remedy == "free space":

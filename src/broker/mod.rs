@@ -5,6 +5,7 @@ mod cleaning;
 mod lookup;
 mod peers;
 mod questions;
+mod repair;
 mod report;
 mod transactions;
 
@@ -133,6 +134,7 @@ impl Shard {
         shard.partitions.delete_unclaimed();
         CURRENT.with(|current| current.set(shard.clone()).ok());
         shard.host_coordinators();
+        crate::runtime::spawn(shard.clone().repair_replicas());
         Ok(shard)
     }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Shard;
 use super::cleaning::{CompactNow, LowestCommitted, StatusOfLed};
 use super::lookup::LookUp;
+use super::repair::Lend;
 use super::report::HighWatermarks;
 use super::transactions::{JoinTransaction, WriteMarkers};
 
@@ -43,4 +44,4 @@ macro_rules! questions {
 }
 
 // Postcard numbers variants by position: add new ones at the end, and change none.
-questions![LookUp, StatusOfLed, CompactNow, LowestCommitted, JoinTransaction, WriteMarkers, HighWatermarks];
+questions![LookUp, StatusOfLed, CompactNow, LowestCommitted, JoinTransaction, WriteMarkers, HighWatermarks, Lend];

@@ -55,10 +55,11 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub async fn open(workshop: &'a Workshop, input: &'a Input) -> Result<Self, StorageError> {
+        let opened = workshop.disk.open(&input.path, OpenMode::Existing).await;
         Ok(Self {
             workshop,
             input,
-            file: workshop.disk.open(&input.path, OpenMode::Existing).await?,
+            file: opened.map_err(|error| StorageError::unreadable(&input.path, error))?,
             reads: InFlight::new(),
             requested: 0,
             received: 0,
@@ -130,7 +131,8 @@ impl<'a> Reader<'a> {
             self.requested += len as u64;
             self.workshop.pace(len).await?;
         }
-        let (chunk, expected) = self.reads.oldest().await?.unwrap_or_default();
+        let read = self.reads.oldest().await.map_err(|error| damaged(path, self.received, error))?;
+        let (chunk, expected) = read.unwrap_or_default();
         if expected == 0 || chunk.len() < expected {
             let cause = format!("the file ends inside a batch; it should have {} bytes", info.size);
             return Err(damaged(path, self.received + chunk.len() as u64, cause));

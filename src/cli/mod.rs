@@ -1,6 +1,7 @@
 //! The command line: parses, calls, prints.
 
 mod admin;
+mod log;
 mod preflight;
 mod reference;
 mod serve;
@@ -25,6 +26,7 @@ enum Command {
     Tool(tools::ToolCommand),
     #[command(flatten)]
     Admin(admin::AdminCommand),
+    Log(log::LogCommand),
     #[command(flatten)]
     Reference(reference::ReferenceCommand),
 }
@@ -36,6 +38,7 @@ pub fn main() -> ExitCode {
         Command::Preflight(args) => args.run(),
         Command::Tool(command) => command.run(),
         Command::Admin(command) => command.run(),
+        Command::Log(command) => command.run(),
         Command::Reference(command) => command.run(Cli::command()),
     }
 }

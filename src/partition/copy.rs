@@ -140,7 +140,7 @@ impl Partition {
         Ok(())
     }
 
-    async fn cut(self: Rc<Self>, offset: i64, now: Duration) {
+    pub(super) async fn cut(self: Rc<Self>, offset: i64, now: Duration) {
         let end = self.log.end();
         match self.log.truncate(offset).await {
             Ok(()) => {
@@ -157,14 +157,10 @@ impl Partition {
     }
 
     /// Does what the passing of time asks for, and returns what to ask of the controller.
-    pub fn keep_up(self: &Rc<Self>, now: Duration, live: impl Fn(i32) -> Option<Incarnation>) -> Option<IsrChange> {
+    pub fn keep_up(&self, now: Duration, live: impl Fn(i32) -> Option<Incarnation>) -> Option<IsrChange> {
         let mut replica = self.replica.borrow_mut();
         if self.log.store().check_writable().is_ok() {
             replica.set_unwritable(false);
-            if let Some(Step::Cut(offset)) = replica.poll_repair() {
-                tracing::warn!("repairing {} from its leader, from offset {offset} on", self.log);
-                spawn(self.clone().cut(offset, now));
-            }
         }
         let wish = replica.poll_wish(now, live, &*self.log);
         if !replica.is_leader() {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::agenda::Entry;
 use super::replica::{FetchNumber, Replica, Terms};
 use super::watchers::Watchers;
-use super::{Agenda, Alarm, Isolation, PartitionError};
+use super::{Alarm, Isolation, PartitionError, Partitions};
 use crate::config::TopicConfig;
 use crate::metrics::Replicating;
 use crate::runtime::{Event, timeout};
@@ -46,6 +46,7 @@ pub struct Partition {
     /// The links to its followers, by broker, or to its leader.
     pub(super) links: RefCell<Vec<(i32, Rc<Entry>)>>,
     pub(super) upkeep: Rc<Entry>,
+    repair: Rc<Entry>,
     /// Records appended since `flush.messages` last asked for a sync.
     pub(super) unflushed: Cell<u64>,
     /// When a batch was last turned away, or may have been.
@@ -57,7 +58,7 @@ pub struct Partition {
 }
 
 impl Partition {
-    pub(super) fn new(log: Rc<Log>, assignment: Assignment, fetches: FetchNumber, upkeep: &Rc<Agenda>) -> Rc<Self> {
+    pub(super) fn new(log: Rc<Log>, assignment: Assignment, fetches: FetchNumber, table: &Partitions) -> Rc<Self> {
         let replica = Replica::new(assignment.terms.clone(), log.committed(), fetches, &*log);
         let visible = Progress { offset: replica.high_watermark(), ..log.synced() };
         let partition = Rc::new_cyclic(|this| Self {
@@ -72,7 +73,8 @@ impl Partition {
             shown: Cell::default(),
             changed: Event::default(),
             links: RefCell::default(),
-            upkeep: Entry::new(upkeep, this.clone()),
+            upkeep: Entry::new(&table.upkeep, this.clone()),
+            repair: Entry::new(&table.repairs, this.clone()),
             unflushed: Cell::new(0),
             jitter_seed: fastrand::u64(..),
             last_read_failure: RefCell::new(None),
@@ -184,6 +186,7 @@ impl Partition {
         replica.set_unwritable(is_replicated && failure.is_some());
         if let Some(from) = self.log.damaged_from().filter(|_| is_replicated) {
             replica.note_damage(from);
+            self.repair.raise();
         }
         drop(replica);
         self.settle();
@@ -258,6 +261,6 @@ impl Observer for Partition {
             uncommitted.truncate(MAX_UNCOMMITTED - 1);
             uncommitted.push_back(synced);
         }
-        self.settle();
+        if self.log.damaged_from().is_some() { self.check_health() } else { self.settle() }
     }
 }

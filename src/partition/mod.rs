@@ -12,6 +12,7 @@ mod offsets;
 mod placement;
 mod produce;
 mod relocate;
+mod repair;
 pub mod replica;
 mod retention;
 mod table;

@@ -30,6 +30,8 @@ pub struct Partitions {
     pub(super) verifying: RefCell<FxHashMap<Sender, VecDeque<Queued>>>,
     /// The replicated partitions to which the passing of time may matter.
     pub upkeep: Rc<Agenda>,
+    /// Those of them that have been found damaged.
+    pub repairs: Rc<Agenda>,
     made: Cell<u64>,
     /// The store in which each replica that is being moved is wanted. They move one at a time.
     pub(super) moves: RefCell<FxHashMap<LogId, usize>>,
@@ -54,7 +56,7 @@ impl Partitions {
             }
         }
         let unclaimed = RefCell::new(unclaimed);
-        let (by_id, waiting, verifying, upkeep, made, moves) = Default::default();
+        let (by_id, waiting, verifying, upkeep, repairs, made, moves) = Default::default();
         Ok(Rc::new(Self {
             stores,
             by_id,
@@ -62,6 +64,7 @@ impl Partitions {
             waiting,
             verifying,
             upkeep,
+            repairs,
             made,
             moves,
             move_turn: Budget::new(1),
@@ -113,7 +116,7 @@ impl Partitions {
 
     pub(super) fn make(&self, log: Rc<Log>, assignment: Assignment) -> Rc<Partition> {
         let fetches = FetchNumber(self.made.replace(self.made.get() + 1) << 32);
-        Partition::new(log, assignment, fetches, &self.upkeep)
+        Partition::new(log, assignment, fetches, self)
     }
 
     pub fn delete(&self, id: LogId) {

@@ -49,7 +49,8 @@ impl Replication {
         self.links.image_changed.notify();
     }
 
-    fn now(&self) -> Duration {
+    /// The time that the rules of replication go by.
+    pub fn now(&self) -> Duration {
         self.started.elapsed()
     }
 }

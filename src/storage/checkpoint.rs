@@ -148,7 +148,7 @@ impl Store {
     /// Puts the checkpoint's logs into this empty store.
     pub(super) async fn load_checkpoint(&self) -> Result<Summary, StorageError> {
         let path = checkpoint_path(&self.home);
-        let file = read_file(&*self.disk, &path).await?;
+        let file = read_file(&*self.disk, &path).await.map_err(|error| StorageError::unreadable(&path, error))?;
         let mut rest =
             file.strip_prefix(MAGIC).ok_or_else(|| StorageError::damaged(&path, 0, "it is no checkpoint"))?;
         loop {

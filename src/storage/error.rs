@@ -19,6 +19,15 @@ impl StorageError {
     pub(super) fn damaged(file: &Path, position: u64, cause: impl ToString) -> Self {
         Self::Damaged { file: file.to_owned(), position, cause: cause.to_string() }
     }
+
+    /// For a file that must exist.
+    pub fn unreadable(file: &Path, error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::NotFound {
+            Self::damaged(file, 0, "the file is missing")
+        } else {
+            error.into()
+        }
+    }
 }
 
 impl From<io::Error> for StorageError {

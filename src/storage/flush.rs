@@ -99,7 +99,7 @@ impl Store {
         }
         // The journal must know of this segment, and that any earlier file of its name has gone.
         self.barrier().await?;
-        self.disk.create_dir(&log.directory()).await?;
+        self.disk.create_dir(&log.directory()).await.map_err(|error| self.fail_if_gone(error))?;
         let file = self.disk.open(&log.segment_path(segment), OpenMode::Create).await?;
         self.sync_directory(&log.directory()).await?;
         if !log.state.borrow().segments.iter().any(|other| other.on_disk.get()) {

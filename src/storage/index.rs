@@ -112,6 +112,8 @@ pub struct Coverage {
 }
 
 impl Index {
+    pub const UNSOUND: &str = "it is cut short or has a wrong checksum";
+
     pub fn encode(&self, coverage: Coverage) -> AlignedBuf {
         assert_eq!(self.from, 0, "a partial index would make readers skip records");
         let mut bytes = MAGIC.to_vec();

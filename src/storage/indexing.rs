@@ -1,9 +1,10 @@
 //! Loading, rebuilding and saving segments' indexes.
 
+use std::io::ErrorKind;
 use std::rc::Rc;
 
 use super::index::{Coverage, Index, Point};
-use super::segment::{Claim, Segment};
+use super::segment::{Claim, Segment, SegmentInfo};
 use super::{Log, StorageError, Store};
 use crate::record::{BatchHeader, HEADER_LEN};
 use crate::runtime::{OpenMode, read_file};
@@ -25,8 +26,7 @@ impl Log {
         store.trim_caches();
         let info = segment.info.get();
         let nothing = Coverage { generation: info.generation, size: 0, max_timestamp: -1 };
-        let saved = read_file(&*store.disk, &self.file_path(info.base, "index")).await.ok();
-        let (mut index, covered) = (saved.and_then(|file| Index::decode(&file)))
+        let (mut index, covered) = (self.read_index(&info).await)
             .filter(|(_, covered)| covered.generation == info.generation && covered.size <= info.size)
             .unwrap_or((Index::default(), nothing));
         segment.index_saved.set(covered.size);
@@ -43,6 +43,19 @@ impl Log {
             store.save_index_later(self, segment);
         }
         Ok(())
+    }
+
+    async fn read_index(&self, info: &SegmentInfo) -> Option<(Index, Coverage)> {
+        let (store, path) = (self.store(), self.file_path(info.base, "index"));
+        let is_expected = info.sealed && info.size > INTERVALS_WORTH_SAVING * store.limits.index_interval;
+        let cause = match read_file(&*store.disk, &path).await.map(|file| Index::decode(&file)) {
+            Ok(Some(saved)) => return Some(saved),
+            Ok(None) => StorageError::damaged(&path, 0, Index::UNSOUND),
+            Err(error) if error.kind() == ErrorKind::NotFound && !is_expected => return None,
+            Err(error) => error.into(),
+        };
+        tracing::warn!("{cause}; the index is rebuilt from its segment");
+        None
     }
 
     /// Extends `index` by one read's worth of the segment. `next` is a batch's position, and its least offset.
@@ -80,6 +93,10 @@ impl Log {
         }
         if header.base_offset < least_offset {
             return Err(damaged(&format_args!("offset {} comes after {least_offset}", header.base_offset)));
+        }
+        // A follower that copied it would take that epoch for the log's, and ignore the real ones after it.
+        if let Some(epoch) = self.epoch_at(header.last_offset()).filter(|&epoch| header.leader_epoch > epoch) {
+            return Err(damaged(&format_args!("a batch of epoch {epoch} claims epoch {}", header.leader_epoch)));
         }
         Ok(header)
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::checkpoint::{CheckpointWriter, Summary, checkpoint_path};
-use super::journal::JournalStart;
+use super::journal::{JournalStart, journal_number};
 use super::{Limits, StorageError, Store, sense};
 use crate::runtime::{AlignedBuf, Clock, Disk, read_file, replace_file};
 
@@ -18,6 +18,23 @@ pub(super) fn layout_path(data_dir: &Path) -> PathBuf {
 /// Whether a name in a data directory is that of a partition's folder.
 pub(super) fn is_partition(name: &str) -> bool {
     name.rsplit_once('-').is_some_and(|(_, number)| number.parse::<u32>().is_ok())
+}
+
+/// A partition's folder, or a journal file: after a crash, that may hold records which no folder has yet.
+async fn sign_of_use(disk: &dyn Disk, data_dir: &Path) -> Result<Option<String>, StorageError> {
+    if let Some(name) = disk.list(data_dir).await?.into_iter().find(|name| is_partition(name)) {
+        return Ok(Some(name));
+    }
+    let root = data_dir.join(JOURNALS);
+    for generation in disk.list(&root).await.unwrap_or_default() {
+        let names = disk.list(&root.join(&generation).join("0")).await.unwrap_or_default();
+        // A later generation shows that there was a layout, even before its first journal file.
+        if generation.parse().is_ok_and(|number: u64| number > 1) || names.iter().any(|it| journal_number(it).is_some())
+        {
+            return Ok(Some(format!("{JOURNALS}/{generation}")));
+        }
+    }
+    Ok(None)
 }
 
 /// The shard that owns a partition. Stored data depends on this function.
@@ -91,7 +108,11 @@ impl Layout {
         Ok(store)
     }
 
-    fn store(&self, disk: &Rc<dyn Disk>, clock: &Rc<dyn Clock>, limits: Limits, shard: usize) -> Rc<Store> {
+    pub(super) fn shards(&self) -> usize {
+        self.shards
+    }
+
+    pub(super) fn store(&self, disk: &Rc<dyn Disk>, clock: &Rc<dyn Clock>, limits: Limits, shard: usize) -> Rc<Store> {
         Store::new(disk.clone(), clock.clone(), limits, &self.data_dir, self.homes().join(shard.to_string()))
     }
 
@@ -104,13 +125,13 @@ impl Layout {
         format!("{text}crc={}\n", crc32c::crc32c(text.as_bytes()))
     }
 
-    async fn read(disk: &dyn Disk, data_dir: &Path) -> Result<Option<Self>, StorageError> {
+    pub(super) async fn read(disk: &dyn Disk, data_dir: &Path) -> Result<Option<Self>, StorageError> {
         let path = layout_path(data_dir);
         let bytes = match read_file(disk, &path).await {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                // Starting afresh would overwrite their segments.
-                return match disk.list(data_dir).await?.into_iter().find(|name| is_partition(name)) {
-                    Some(name) => Err(StorageError::Io(format!("{} is missing, yet {name} is there", path.display()))),
+                // Starting afresh would overwrite it.
+                return match sign_of_use(disk, data_dir).await? {
+                    Some(name) => Err(StorageError::damaged(&path, 0, format!("it is missing, yet {name} is there"))),
                     None => Ok(None),
                 };
             }

@@ -22,7 +22,7 @@ pub struct Progress {
 }
 
 pub trait Observer {
-    /// More of the log is written or synced.
+    /// More of the log is written or synced, or it was found damaged.
     fn progressed(&self);
 }
 
@@ -203,6 +203,7 @@ impl Log {
         if !self.is_offline() {
             tracing::error!("{error}; unless a replica repairs it, restore the file and restart, or delete the topic");
             self.offline.replace(Some(error));
+            self.report_progress();
         }
     }
 

@@ -17,6 +17,8 @@ mod layout;
 mod limits;
 mod log;
 mod maintenance;
+mod mend;
+mod offline;
 mod prefetch;
 mod producer_limit;
 mod producers;
@@ -25,6 +27,7 @@ mod recovery;
 mod replace;
 mod replay;
 mod replicated;
+mod scrub;
 mod segment;
 mod sense;
 #[cfg(any(test, fuzzing))]
@@ -49,6 +52,8 @@ pub use journal::{Ticket, Urgency};
 pub use layout::{Layout, owner_shard};
 pub use limits::Limits;
 pub use log::{Log, Observer, Progress, RollPolicy};
+pub use mend::{Lender, MendError};
+pub use offline::{OfflineDirectory, OfflineSegment, OfflineStore};
 #[cfg(test)]
 pub use producers::Producers;
 pub use producers::{ProducerView, SequenceError};

@@ -127,7 +127,7 @@ impl Log {
             let result = self.read_from_file(&segment, offset, limits).await;
             // The file of a retired segment may be gone, or be another's by now.
             if !segment.retired.get() {
-                return Ok(result?);
+                return Ok(result.inspect_err(|error| self.report_damage(error))?);
             }
         }
     }
@@ -144,8 +144,11 @@ impl Log {
         store.note_cache_miss(segment);
         let mut end = info.size.min(start + room);
         let committed = info.sealed && segment.durable.get() == info.size && info.end <= limits.below;
+        // A client that asks for the same bytes again may have found a wrong checksum, or missed the file's end.
+        let (spliced_from, spliced_to) = segment.spliced.get();
         if limits.splice
             && committed
+            && !(spliced_from..spliced_to).contains(&start)
             && self.state.borrow().facts.staged.is_empty()
             && end - start >= store.limits.splice_bytes
             && let Some(file) = store.disk.open_for_splice(&self.segment_path(segment)).await?
@@ -156,6 +159,7 @@ impl Log {
             if let Some(point) = boundary.filter(|point| end < info.size && point.position > start) {
                 (next, end) = (point.offset, point.position);
             }
+            segment.spliced.set((start, end));
             let region = FileRegion { file, position: start, len: (end - start) as usize };
             return Ok(Records {
                 pieces: Vec::new(),
@@ -193,7 +197,7 @@ impl Log {
     }
 
     /// The verified header of the batch that begins `bytes`, or `None` if the batch is not all there.
-    fn checked_batch(
+    pub(super) fn checked_batch(
         &self,
         segment: &Segment,
         bytes: &[u8],
@@ -288,7 +292,12 @@ impl Log {
         if range.start < split {
             let from = align_down(range.start);
             let file = self.store().segment_file(self, segment).await?;
-            let stored = file.read_at(from, (align_up(split) - from) as usize).await?;
+            let stored = file.read_at(from, (align_up(split) - from) as usize).await.inspect_err(|error| {
+                // The client may try again, while a bad sector is mended like any damage.
+                if !segment.retired.get() {
+                    self.report_damage(&StorageError::damaged(&self.segment_path(segment), from, error));
+                }
+            })?;
             let stored_end = from + stored.len() as u64;
             if stored_end < split {
                 let cause = format!("the file ends here, and should have {} bytes", segment.written.get());

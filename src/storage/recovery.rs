@@ -43,6 +43,7 @@ pub struct Replayed {
     /// Number and bytes used of each file that it needed.
     needed: Vec<(u64, u64)>,
     next_file: u64,
+    pub torn_end: Option<(PathBuf, u64)>,
 }
 
 enum Attempt {
@@ -96,18 +97,19 @@ impl Store {
             }
             is_cut_short |= has_more;
         }
-        match stopped_at {
+        let torn_end = match stopped_at {
             Some((path, position)) if next <= marked => {
                 let cause = format!("round {next} was synced and cannot be read; the file is left as it is");
                 return Err(StorageError::damaged(&path, position as u64, cause));
             }
             Some((path, position)) if is_cut_short => {
                 tracing::warn!("dropped the torn end of {} from byte {position}; it was never synced", path.display());
+                Some((path, position as u64))
             }
-            _ => {}
-        }
+            _ => None,
+        };
         self.journal.resume_at(next);
-        Ok(Attempt::Done(Replayed { free, next_file: summary.start.file + needed.len() as u64, needed }))
+        Ok(Attempt::Done(Replayed { free, next_file: summary.start.file + needed.len() as u64, needed, torn_end }))
     }
 
     async fn read_journals(&self, last: Option<u64>, summary: Summary) -> Result<Vec<JournalImage>, StorageError> {
@@ -116,9 +118,13 @@ impl Store {
         let (mut images, mut void_from) = (Vec::new(), u64::MAX);
         for number in (first..end).rev() {
             let path = journal_path(&self.home, number);
-            let bytes = read_file(&*self.disk, &path).await?;
+            let bytes = read_file(&*self.disk, &path).await.map_err(|error| StorageError::unreadable(&path, error))?;
             let header =
                 FileHeader::parse(&bytes, number).ok_or_else(|| StorageError::damaged(&path, 0, "a bad header"))?;
+            if (bytes.len() as u64) < header.filled_bytes {
+                let cause = format!("the file ends here, and should have {} bytes", header.filled_bytes);
+                return Err(StorageError::damaged(&path, bytes.len() as u64, cause));
+            }
             images.push(JournalImage { path, header, bytes, void_from });
             void_from = void_from.min(header.resumes_at.unwrap_or(u64::MAX));
         }
@@ -129,7 +135,7 @@ impl Store {
     /// Makes what replay found durable, and starts a new journal file.
     pub(super) async fn resume(
         self: &Rc<Self>,
-        Replayed { free, needed, next_file }: Replayed,
+        Replayed { free, needed, next_file, .. }: Replayed,
     ) -> Result<(), StorageError> {
         // Maintenance takes the reserve again. Until then it makes room for this on a full disk.
         self.release_reserve().await?;

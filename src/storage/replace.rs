@@ -101,9 +101,14 @@ impl Log {
         {
             return Ok(false);
         }
-        let Replacement { info, token, index, .. } = output;
+        self.swap(inputs.len(), output).await.map(|()| true)
+    }
+
+    /// The caller holds `file_work`, and has checked that the `count` segments are those that `output` stands for.
+    pub(super) async fn swap(self: &Rc<Self>, count: usize, output: Replacement) -> Result<(), StorageError> {
+        let (store, Replacement { info, token, index, .. }) = (self.store(), output);
         let info = SegmentInfo { generation: store.journal.next_sequence(), ..info };
-        self.change(&Change::Replace { count: inputs.len(), info, token });
+        self.change(&Change::Replace { count, info, token });
         let new = self.state.borrow().segments.iter().find(|segment| segment.info.get() == info).cloned();
         if let Some(segment) = new {
             segment.index.replace(index);
@@ -111,7 +116,7 @@ impl Log {
             store.save_index_later(self, &segment);
         }
         store.sweep_later(self);
-        store.sweep().await.map(|()| true)
+        store.sweep().await
     }
 
     /// Removes the files of replacements that were never swapped in. None may be in the making.

@@ -60,6 +60,8 @@ pub struct Segment {
     pub index_loading: Cell<bool>,
     /// The offset and position at which the last read ended, which is where the next usually begins.
     pub read_hint: Cell<Option<(i64, u64)>>,
+    /// The bytes that were last sent unchecked.
+    pub spliced: Cell<(u64, u64)>,
     /// Bytes below this may have come from the file, so readers verify them even when they are in the tail.
     pub trusted_from: Cell<u64>,
     tail: RefCell<Tail>,
@@ -83,6 +85,7 @@ impl Segment {
             index_saved: Cell::new(info.size),
             index_loading: Cell::new(false),
             read_hint: Cell::new(None),
+            spliced: Cell::new((0, 0)),
             trusted_from: Cell::new(info.size),
             tail: RefCell::default(),
             memory,

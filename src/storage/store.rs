@@ -186,6 +186,12 @@ impl Store {
         }
     }
 
+    /// For a failure to make a file in the store's own directories. If those are gone, the open journal file may still
+    /// take writes that no start will find.
+    pub(super) fn fail_if_gone(&self, error: io::Error) -> StorageError {
+        if error.kind() == io::ErrorKind::NotFound { self.fail(error) } else { error.into() }
+    }
+
     pub(super) async fn sync_file(&self, file: &dyn File) -> Result<(), StorageError> {
         file.sync().await.map_err(|error| self.fail(error))
     }

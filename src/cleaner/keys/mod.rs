@@ -24,6 +24,7 @@ use std::io;
 use bytes::Bytes;
 
 pub use indexes::KeyIndexes;
+pub use run::check_key_file;
 pub use seal::SealJob;
 pub use workspace::{KeyLimits, Workspace, remove_scratch};
 

@@ -60,6 +60,40 @@ pub fn checksum(salt: u32, position: u64, bytes: &[u8]) -> [u8; CRC_BYTES] {
     crc32c::crc32c_append(salt.wrapping_add((position / BLOCK as u64) as u32), bytes).to_le_bytes()
 }
 
+/// The footer's length and checksum, and the length of the blocks that it takes.
+fn trailer(end: &[u8]) -> Option<(usize, u32, usize)> {
+    let mut fields = end.last_chunk::<TRAILER_BYTES>()?.strip_suffix(MAGIC)?;
+    let len = fields.get_u32_le() as usize;
+    Some((len, fields.get_u32_le(), (len + TRAILER_BYTES).next_multiple_of(BLOCK)))
+}
+
+impl Footer {
+    /// From the end of a file.
+    fn parse(end: &[u8]) -> Option<Self> {
+        let (len, crc, padded) = trailer(end)?;
+        let bytes = &end[end.len().checked_sub(padded)?..][..len];
+        let footer: Self = postcard::from_bytes(Some(bytes).filter(|bytes| crc32c::crc32c(bytes) == crc)?).ok()?;
+        (footer.groups.len() == footer.entries.div_ceil(GROUP_ENTRIES)).then_some(footer)
+    }
+}
+
+/// Fails with the position of the first block that is cut short or has a wrong checksum.
+pub fn check_key_file(file: &[u8]) -> Result<(), usize> {
+    let footer = Footer::parse(file).ok_or(file.len().saturating_sub(1) / BLOCK * BLOCK)?;
+    let mut position = 0;
+    for group in 0..footer.groups.len() {
+        let entries = (footer.entries - group * GROUP_ENTRIES).min(GROUP_ENTRIES);
+        let summary = (summary_len(entries) + CRC_BYTES).next_multiple_of(BLOCK);
+        for len in std::iter::repeat_n(BLOCK, entries.div_ceil(BLOCK_ENTRIES)).chain([summary]) {
+            match file.get(position..position + len).and_then(<[u8]>::split_last_chunk) {
+                Some((body, &crc)) if crc == checksum(footer.salt, position as u64, body) => position += len,
+                _ => return Err(position),
+            }
+        }
+    }
+    Ok(())
+}
+
 impl Run {
     pub fn new(file: LazyFile, footer: Footer) -> Self {
         Self { file, summaries: footer.groups.iter().map(|_| Slot::empty()).collect(), footer }
@@ -70,18 +104,16 @@ impl Run {
         let open = workspace.open(&file).await.ok()?;
         let size = open.size().await.ok().filter(|&size| size > 0 && size == align_down(size))?;
         let mut end = open.read_at(size - BLOCK as u64, BLOCK).await.ok()?;
-        let mut trailer = &end.last_chunk::<TRAILER_BYTES>()?[..];
-        let (len, crc) = (trailer.get_u32_le() as usize, trailer.get_u32_le());
-        let padded = (len + TRAILER_BYTES).next_multiple_of(BLOCK);
-        if trailer != MAGIC || padded as u64 > size.min(MAX_FOOTER_BYTES) {
-            return None;
-        }
-        if padded > BLOCK {
+        if let Some((_, _, padded)) = trailer(&end)
+            && (BLOCK as u64 + 1..=size.min(MAX_FOOTER_BYTES)).contains(&(padded as u64))
+        {
             end = open.read_at(size - padded as u64, padded).await.ok()?;
         }
-        let footer: Footer = postcard::from_bytes(end.get(..len).filter(|bytes| crc32c::crc32c(bytes) == crc)?).ok()?;
-        let fits = footer.subject == Some(subject) && footer.groups.len() == footer.entries.div_ceil(GROUP_ENTRIES);
-        fits.then(|| Self::new(file, footer))
+        let Some(footer) = Footer::parse(&end) else {
+            tracing::warn!("the footer of {} is damaged; this key index will be made again", file.path.display());
+            return None;
+        };
+        (footer.subject == Some(subject)).then(|| Self::new(file, footer))
     }
 
     pub async fn find(&self, workspace: &Workspace, hash: u64) -> Result<Option<Entry>, KeyError> {

@@ -74,15 +74,17 @@ impl Replica {
         }
     }
 
-    /// The cut that takes damage away, once nobody counts on this replica and a leader can refill it.
-    pub fn poll_repair(&mut self) -> Option<Step> {
+    /// Where a cut would take the damage away, once nobody counts on this replica and it has a leader.
+    pub fn repair_offset(&self) -> Option<i64> {
         let (damage, info) = (self.damage?, &self.terms.info);
         let is_free = info.partition_epoch != damage.partition_epoch && !info.is_trusted(self.terms.broker);
-        if !is_free || self.is_cutting || !matches!(self.role, Role::Following(_)) {
-            return None;
-        }
+        (is_free && !self.is_cutting && matches!(self.role, Role::Following(_))).then_some(damage.from)
+    }
+
+    pub fn poll_repair(&mut self) -> Option<Step> {
+        let offset = self.repair_offset()?;
         self.damage = None;
-        Some(self.cut(damage.from))
+        Some(self.cut(offset))
     }
 
     pub fn poll_message(&mut self, now: Duration, log: &impl LogView) -> Option<FromFollower> {

@@ -152,11 +152,21 @@ impl Replica {
         if self.terms.info.replicas.len() == 1 { i64::MAX } else { self.all_clean_below }
     }
 
-    /// The log cannot be trusted from `from` on. The replica resigns, and then copies that part afresh.
+    /// The log cannot be trusted from `from` on. The replica resigns, until that part is mended or cut off.
     pub fn note_damage(&mut self, from: i64) {
         let partition_epoch = self.terms.info.partition_epoch;
         let damage = self.damage.get_or_insert(Damage { from, partition_epoch });
         damage.from = damage.from.min(from);
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        self.damage.is_some()
+    }
+
+    /// The log is again what it was.
+    pub fn forget_damage(&mut self) {
+        self.damage = None;
+        self.fetch_anew();
     }
 
     /// While its log takes no writes, the replica stays out of the ISR, unless it is the last in it.

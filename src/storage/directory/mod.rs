@@ -1,6 +1,7 @@
 //! Claiming the data directories: their lock, their format version, and whose they are.
 
 mod clean_stop;
+mod inspect;
 mod set_aside;
 
 use std::collections::{BTreeSet, HashMap};
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use uuid::Uuid;
 
+pub use self::inspect::lock_to_read;
 pub use self::set_aside::damaged_name;
 use super::layout::JOURNALS;
 
@@ -59,7 +61,11 @@ impl DataDirectories {
         let mut claimed: Vec<Claimed> = Vec::new();
         for path in paths {
             let lock = lock(path)?;
-            claimed.push(Claimed { path: path.clone(), identity: read_identity(path)?, _lock: lock });
+            claimed.push(Claimed {
+                path: path.clone(),
+                identity: parse_identity(path).map_err(|error| refuse(path, error))?,
+                _lock: lock,
+            });
         }
         let present: BTreeSet<_> = claimed.iter().flat_map(|one| &one.identity).map(|it| &it.directory_id).collect();
         for Claimed { path, identity, .. } in &claimed {
@@ -160,13 +166,26 @@ fn lock(path: &Path) -> Result<File, DirectoryError> {
     let file = open().map_err(|error: io::Error| refuse(path, error))?;
     match file.try_lock() {
         Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => Err(refuse(path, "another broker is using it, or log.dirs names it twice")),
+        Err(TryLockError::WouldBlock) => {
+            Err(refuse(path, "another broker is using it, or `corelane log` is, or log.dirs names it twice"))
+        }
         Err(TryLockError::Error(error)) => Err(refuse(path, error)),
     }
 }
 
-fn read_identity(path: &Path) -> Result<Option<Identity>, DirectoryError> {
-    let unreadable = |cause: &dyn std::fmt::Display| refuse(path, format!("{IDENTITY}: {cause}"));
+#[derive(Debug, thiserror::Error)]
+enum IdentityError {
+    #[error("{IDENTITY}: {0}")]
+    Unreadable(String),
+    #[error(
+        "its format version is {0}, and this Corelane reads version {FORMAT_VERSION}; use a newer one. The directory \
+         is left as it is"
+    )]
+    Newer(u32),
+}
+
+fn parse_identity(path: &Path) -> Result<Option<Identity>, IdentityError> {
+    let unreadable = |cause: &dyn std::fmt::Display| IdentityError::Unreadable(cause.to_string());
     let bytes = match fs::read(path.join(IDENTITY)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             let used = path.join(JOURNALS).exists();
@@ -178,12 +197,10 @@ fn read_identity(path: &Path) -> Result<Option<Identity>, DirectoryError> {
     let fields: HashMap<String, String> = java_properties::read(text).map_err(|error| unreadable(&error))?;
     let field = |name: &str| fields.get(name).map(|value| value.trim().to_owned());
     let required = |name: &str| field(name).ok_or_else(|| unreadable(&format!("{name} is missing")));
-    let version = required("format.version")?;
-    if version != FORMAT_VERSION.to_string() {
-        let cause = format!(
-            "its format version is {version}, and this Corelane reads version {FORMAT_VERSION}; use a newer one"
-        );
-        return Err(refuse(path, cause));
+    match required("format.version")?.parse() {
+        Ok(FORMAT_VERSION) => {}
+        Ok(version) if version > FORMAT_VERSION => return Err(IdentityError::Newer(version)),
+        _ => return Err(unreadable(&"format.version is not one that any Corelane wrote")),
     }
     let directories = field("directories").unwrap_or_default();
     Ok(Some(Identity {

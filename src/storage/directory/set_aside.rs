@@ -77,7 +77,9 @@ fn move_contents(path: &Path, aside: &Path, claimed: &[&Path]) -> io::Result<()>
         }
     }
     sync()?;
-    fs::rename(path.join(JOURNALS), aside.join(JOURNALS))?;
+    if path.join(JOURNALS).try_exists()? {
+        fs::rename(path.join(JOURNALS), aside.join(JOURNALS))?;
+    }
     sync()
 }
 

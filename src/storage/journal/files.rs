@@ -156,17 +156,25 @@ impl Store {
         let reused = files.free.borrow_mut().pop();
         // Numbers start at 1, so a file left as number 0 is free.
         let path = journal_path(&self.home, reused.unwrap_or(0));
-        let file = self.disk.open(&path, if reused.is_some() { OpenMode::Existing } else { OpenMode::Create }).await?;
+        let file = match reused {
+            Some(_) => self.disk.open(&path, OpenMode::Existing).await?,
+            None => self.disk.open(&path, OpenMode::Create).await.map_err(|error| self.fail_if_gone(error))?,
+        };
         let (number, salt) = (files.next_number.get(), self.new_salt());
-        file.write_at(0, vec![FileHeader { number, salt, resumes_at }.encode()])
-            .await
-            .map_err(|error| self.write_failed(error))?;
+        let write_header = async |filled_bytes| {
+            let header = FileHeader { number, salt, resumes_at, filled_bytes };
+            file.write_at(0, vec![header.encode()]).await.map_err(|error| self.write_failed(error))
+        };
+        write_header(0).await?;
         let (mut size, wanted) = (align_down(file.size().await?), self.limits.journal_file_bytes);
         if size > wanted {
             file.set_len(wanted).await?;
         }
         if fill && size < wanted {
             size = self.fill_journal(&*file, size).await?;
+        }
+        if size >= wanted {
+            write_header(wanted).await?;
         }
         self.sync_file(&*file).await?;
         if self.closing.get() {

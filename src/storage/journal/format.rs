@@ -14,6 +14,8 @@ pub struct FileHeader {
     /// In the first file after a recovery, its first round. In earlier files, the rounds before that one are synced
     /// and the others are void.
     pub resumes_at: Option<u64>,
+    /// The file is at least this long. A shortened one would otherwise lose its last rounds along with their marks.
+    pub filled_bytes: u64,
 }
 
 impl FileHeader {
@@ -23,6 +25,10 @@ impl FileHeader {
         header.put_u64_le(self.salt);
         header.put_u64_le(self.resumes_at.unwrap_or(0));
         header.put_u32_le(crc32c(&header));
+        if self.filled_bytes > 0 {
+            header.put_u64_le(self.filled_bytes);
+            header.put_u32_le(crc32c(&self.filled_bytes.to_le_bytes()));
+        }
         AlignedBuf::padded(&header)
     }
 
@@ -30,8 +36,9 @@ impl FileHeader {
     pub fn parse(file: &[u8], number: u64) -> Option<Self> {
         let block = file.get(..BLOCK)?;
         let mut fields = &block[16..];
-        let header =
-            Self { number, salt: fields.get_u64_le(), resumes_at: Some(fields.get_u64_le()).filter(|&n| n > 0) };
+        let (salt, resumes_at) = (fields.get_u64_le(), Some(fields.get_u64_le()).filter(|&round| round > 0));
+        fields.advance(4);
+        let header = Self { number, salt, resumes_at, filled_bytes: fields.get_u64_le() };
         (header.encode() == block).then_some(header)
     }
 }

@@ -124,6 +124,8 @@ struct Inner {
     events: Cell<u64>,
     capacity: Cell<Option<u64>>,
     failing_syncs: Cell<bool>,
+    failing_writes: Cell<bool>,
+    bad_sector: RefCell<Option<(Rc<RefCell<Inode>>, u64)>>,
     syncs: Cell<u64>,
     bytes_written: Cell<u64>,
     bytes_read: Cell<u64>,
@@ -147,6 +149,8 @@ impl SimDisk {
             events: Cell::new(0),
             capacity: Cell::new(None),
             failing_syncs: Cell::new(false),
+            failing_writes: Cell::new(false),
+            bad_sector: RefCell::new(None),
             syncs: Cell::new(0),
             bytes_written: Cell::new(0),
             bytes_read: Cell::new(0),
@@ -180,6 +184,15 @@ impl SimDisk {
 
     pub fn fail_syncs(&self, failing: bool) {
         self.0.failing_syncs.set(failing);
+    }
+
+    pub fn fail_writes(&self, failing: bool) {
+        self.0.failing_writes.set(failing);
+    }
+
+    /// Every read of that byte fails, for as long as the name leads to the same file.
+    pub fn spoil_sector(&self, path: &Path, position: u64) {
+        self.0.bad_sector.replace(Some((self.inode(path).unwrap(), position)));
     }
 
     /// Every file's path and size.
@@ -417,6 +430,10 @@ impl SimFile {
             self.disk.delay(100).await;
             return Err(failure(ErrorKind::StorageFull, &self.path));
         }
+        if self.disk.0.failing_writes.get() {
+            self.disk.delay(100).await;
+            return Err(failure(ErrorKind::Other, &self.path));
+        }
         let id = bump(&self.disk.0.events, 1);
         self.inode.borrow_mut().in_flight.insert(id, edits);
         self.disk.change(100).await;
@@ -457,6 +474,12 @@ impl File for SimFile {
         assert!(position.is_multiple_of(BLOCK as u64) && len.is_multiple_of(BLOCK));
         Box::pin(async move {
             self.disk.delay(100).await;
+            if let Some((inode, bad)) = &*self.disk.0.bad_sector.borrow()
+                && Rc::ptr_eq(inode, &self.inode)
+                && (position..position + len as u64).contains(bad)
+            {
+                return Err(failure(ErrorKind::Other, &self.path));
+            }
             bump(&self.disk.0.bytes_read, len as u64);
             Ok(self.inode.borrow().visible.read(position, len).into())
         })

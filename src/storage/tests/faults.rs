@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use super::{Machine, append, log_id, read_all, read_once};
-use crate::runtime::{BLOCK, Disk};
-use crate::storage::simulation::Crash;
+use crate::runtime::{BLOCK, Disk, align_down};
+use crate::storage::simulation::{Crash, SimDisk};
 use crate::storage::{ReadError, StorageError, Urgency};
 
-fn files_named(machine: &Machine, ending: &str) -> Vec<PathBuf> {
+pub(super) fn files_named(machine: &Machine, ending: &str) -> Vec<PathBuf> {
     machine
         .disk
         .files()
@@ -80,12 +80,40 @@ fn a_damaged_or_missing_bookkeeping_file_stops_the_start() {
         } else {
             machine.disk.flip_bit(&path, 22);
         }
-        let error = machine.try_to_open().unwrap().unwrap_err().to_string();
-        assert!(error.contains(path.to_str().unwrap()), "{error}");
+        // Only as damage does it let the broker copy its partitions anew.
+        let error = machine.try_to_open().unwrap().unwrap_err();
+        assert!(matches!(&error, StorageError::Damaged { file, .. } if *file == path), "{error}");
     }
 }
 
-fn fill_and_close(machine: &Machine) -> Vec<u8> {
+#[test]
+fn a_shortened_journal_does_not_pass_for_a_torn_one() {
+    let machine = Machine::new(9);
+    let last = machine.live(Crash::Kill, async |machine, store| {
+        machine.sleep_ms(300).await;
+        let (log, mut batch) = (store.create(log_id(0), "t".into()).unwrap(), Vec::new());
+        store.synced(append(&log, 200, Urgency::Now, &mut batch).unwrap()).await.unwrap();
+        batch
+    });
+    let (path, position) = find_in_journal(&machine, &last);
+    let end = align_down(position);
+    machine.disk.put(&path, machine.disk.contents(&path)[..end as usize].to_vec());
+    let Ok(Err(StorageError::Damaged { file, position, .. })) = machine.try_to_open() else { panic!() };
+    assert_eq!((file, position), (path, end));
+}
+
+#[test]
+fn a_journal_is_not_thrown_away_for_want_of_its_layout() {
+    let machine = Machine::new(10);
+    let batches = three_rounds(&machine, 0);
+    assert!(files_named(&machine, ".log").is_empty());
+    let (disk, path) = (machine.disk.clone(), files_named(&machine, "layout").remove(0));
+    machine.simulation.run(async move { disk.remove(&path).await.unwrap() }).unwrap();
+    assert!(matches!(machine.try_to_open(), Ok(Err(StorageError::Damaged { .. }))));
+    find_in_journal(&machine, &batches[2]);
+}
+
+pub(super) fn fill_and_close(machine: &Machine) -> Vec<u8> {
     machine.live(Crash::PowerCut, async |_, store| {
         let (log, mut expected) = (store.create(log_id(0), "t".into()).unwrap(), Vec::new());
         for _ in 0..200 {
@@ -117,6 +145,17 @@ fn a_damaged_segment_is_served_up_to_the_damage_and_then_named() {
 }
 
 #[test]
+fn a_raised_epoch_is_damage_though_no_checksum_covers_it() {
+    let machine = Machine::new(3);
+    fill_and_close(&machine);
+    machine.disk.flip_bit(Path::new("/t-0/00000000000000000000.log"), 13);
+    machine.live(Crash::Kill, async |_, store| {
+        let error = read_once(&store.logs()[0], 0, 50_000).await.unwrap_err().to_string();
+        assert!(error.ends_with("0.log is damaged at byte 0: a batch of epoch 0 claims epoch 262144"), "{error}");
+    });
+}
+
+#[test]
 fn a_damaged_index_is_rebuilt() {
     let machine = Machine::new(4);
     let expected = fill_and_close(&machine);
@@ -130,21 +169,33 @@ fn a_damaged_index_is_rebuilt() {
 }
 
 #[test]
-fn a_failed_sync_is_never_tried_again() {
+fn a_failed_write_is_named_and_never_tried_again() {
+    fail_once(SimDisk::fail_writes);
+}
+
+#[test]
+fn a_failed_sync_is_named_and_never_tried_again() {
+    fail_once(SimDisk::fail_syncs);
+}
+
+fn fail_once(fail: fn(&SimDisk, bool)) {
     let machine = Machine::new(5);
-    machine.live(Crash::Kill, async |machine, store| {
+    let acknowledged = machine.live(Crash::PowerCut, async move |machine, store| {
         let (log, mut expected) = (store.create(log_id(0), "t".into()).unwrap(), Vec::new());
         store.synced(append(&log, 10, Urgency::Now, &mut expected).unwrap()).await.unwrap();
-        let safe = log.end();
-        machine.disk.fail_syncs(true);
+        let (safe, acknowledged) = (log.end(), expected.clone());
+        fail(&machine.disk, true);
         let ticket = append(&log, 10, Urgency::Now, &mut expected).unwrap();
-        assert!(store.synced(ticket).await.is_err());
-        machine.disk.fail_syncs(false);
+        let error = store.synced(ticket).await.unwrap_err().to_string();
+        assert!(error.starts_with("/__journal/1/0") && error.ends_with("other error"), "{error}");
+        fail(&machine.disk, false);
         machine.sleep_ms(5000).await;
         assert!(store.synced(ticket).await.is_err() && append(&log, 10, Urgency::Now, &mut Vec::new()).is_err());
         assert_eq!(log.synced().offset, safe);
         assert!(read_all(&log).await == expected);
+        acknowledged
     });
+    assert!(machine.live(Crash::Kill, async |_, store| read_all(&store.logs()[0]).await).starts_with(&acknowledged));
 }
 
 #[test]

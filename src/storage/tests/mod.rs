@@ -1,6 +1,7 @@
 //! Storage on the simulated disk.
 
 mod faults;
+mod mending;
 mod model;
 mod pacing;
 mod power_cuts;

@@ -7,9 +7,10 @@ use std::rc::Rc;
 
 use futures::future::join_all;
 
-use super::Machine;
 use super::model::Model;
 use super::workload::{TOPICS, Worker};
+use super::{Machine, Stores};
+use crate::storage::OfflineSegment;
 use crate::storage::simulation::{Crash, Stopped};
 
 struct History {
@@ -24,10 +25,12 @@ struct Life {
     /// How many changes to the disk it lasts. Otherwise it runs to its end.
     changes: Option<u64>,
     closes: bool,
+    is_scrubbed: bool,
     crash: Crash,
 }
 
-const ONLY_RECOVER: Life = Life { shards: 1, steps: 0, changes: None, closes: false, crash: Crash::PowerCut };
+const ONLY_RECOVER: Life =
+    Life { shards: 1, steps: 0, changes: None, closes: false, is_scrubbed: false, crash: Crash::PowerCut };
 
 impl History {
     fn new(seed: u64) -> Self {
@@ -40,6 +43,9 @@ impl History {
         self.machine.disk.halt_after(life.changes);
         let outcome = self.machine.simulation.run(async move {
             let stores = machine.open(life.shards).await.unwrap();
+            if life.is_scrubbed {
+                scrub(&stores).await;
+            }
             join_all(models.into_iter().enumerate().map(async |(slot, model)| {
                 let worker = Worker { machine: machine.clone(), slot, model };
                 worker.work(worker.recover(&stores).await, life.steps).await;
@@ -56,6 +62,15 @@ impl History {
         self.machine.disk.crash(life.crash);
         self.models.iter().for_each(|model| model.borrow_mut().crashed(life.crash));
         outcome.is_err()
+    }
+}
+
+/// No crash may look like damage to `corelane log verify`.
+async fn scrub(stores: &Stores) {
+    for log in stores.0.iter().flat_map(|store| store.logs()) {
+        for segment in OfflineSegment::all_of(&log) {
+            assert_eq!(segment.scrub().first_fault().await, None);
+        }
     }
 }
 
@@ -134,7 +149,14 @@ fn many_crashes_of_both_kinds_with_changing_shard_counts_lose_and_revive_nothing
             }
             let changes = [Some(rng.u64(..30)), Some(rng.u64(..600)), Some(rng.u64(..600)), None][rng.usize(..4)];
             let crash = if rng.bool() { Crash::PowerCut } else { Crash::Kill };
-            history.live(Life { shards, steps: rng.usize(..150), changes, closes: rng.bool(), crash });
+            history.live(Life {
+                shards,
+                steps: rng.usize(..150),
+                changes,
+                closes: rng.bool(),
+                is_scrubbed: true,
+                crash,
+            });
         }
         history.live(Life { closes: true, ..ONLY_RECOVER });
     });
