@@ -9,10 +9,10 @@ use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 
 use super::handler::{Client, Context, describe, malformed};
-use super::{api_versions, peer, routes, security};
+use super::{api_versions, import, peer, routes, security};
 use crate::broker::Shard;
 use crate::net::{Close, Probation, Reply, Service};
-use crate::protocol::decode_header;
+use crate::protocol::{decode_header, header_version};
 use crate::replication::HELLO_KEY;
 use crate::security::Principal;
 
@@ -37,7 +37,7 @@ impl Dispatcher {
 
 impl Service for Dispatcher {
     fn may_be_held_back(&self, key: [u8; 2]) -> bool {
-        i16::from_be_bytes(key) == ApiKey::Produce as i16
+        [ApiKey::Produce as i16, import::ROUTE.key].contains(&i16::from_be_bytes(key))
     }
 
     fn probation(&self) -> Result<Option<Probation>, Close> {
@@ -65,14 +65,15 @@ impl Service for Dispatcher {
         }
         let correlation_id = i32::from_be_bytes([c0, c1, c2, c3]);
         let unsupported = || Close::Because(format!("its {} is not supported", describe(key, version)));
-        let (route, api) =
-            routes().find(|route| route.key == key).zip(ApiKey::try_from(key).ok()).ok_or_else(unsupported)?;
+        let route = routes().chain([&import::ROUTE]).find(|route| route.key == key);
+        let (route, header_version) = route.zip(header_version(key, version)).ok_or_else(unsupported)?;
         let mut cx =
             Context { route, version, correlation_id, client_id: Default::default(), client: self.client.clone() };
         if !route.versions.contains(&version) {
-            return (api == ApiKey::ApiVersions).then(|| api_versions::unsupported_version(cx)).ok_or_else(unsupported);
+            let asks_for_versions = key == ApiKey::ApiVersions as i16;
+            return asks_for_versions.then(|| api_versions::unsupported_version(cx)).ok_or_else(unsupported);
         }
-        let header = decode_header(&mut frame, api.request_header_version(version));
+        let header = decode_header(&mut frame, header_version);
         cx.client_id = header.map_err(|error| malformed(key, version, &error))?.client_id.unwrap_or_default();
         (route.start)(cx, frame)
     }

@@ -18,7 +18,7 @@ use crate::broker::Shard;
 use crate::cluster::{ControllerHandle, Image};
 use crate::config::BrokerConfig;
 use crate::net::{Close, Manner, Reply, Response, SMALL_FRAME};
-use crate::protocol::{DecodeError, decode_request};
+use crate::protocol::{DecodeError, ImportRequest, decode_request};
 use crate::security::Principal;
 use crate::security::acl::Caller;
 
@@ -168,6 +168,7 @@ pub(super) fn malformed(key: i16, version: i16, error: &DecodeError) -> Close {
 pub(super) fn describe(key: i16, version: i16) -> String {
     match kafka_protocol::messages::ApiKey::try_from(key) {
         Ok(name) => format!("{name:?} request (version {version})"),
+        Err(()) if key == ImportRequest::KEY => format!("Import request (version {version})"),
         Err(()) => format!("request with the unknown API key {key}"),
     }
 }

@@ -10,6 +10,7 @@ mod errors;
 mod fetch;
 mod group;
 mod handler;
+mod import;
 mod leaders;
 mod list_offsets;
 mod offset_for_leader_epoch;
@@ -36,6 +37,7 @@ const ROUTES: &[Route] = &[
     route::<OffsetForLeaderEpochRequest>(),
 ];
 
+/// Kafka's requests, which ApiVersions lists.
 fn routes() -> impl Iterator<Item = &'static Route> {
     ROUTES.iter().chain(admin::ROUTES).chain(group::ROUTES).chain(txn::ROUTES).chain(security::ROUTES)
 }

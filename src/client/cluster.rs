@@ -150,6 +150,11 @@ impl Cluster {
         })
     }
 
+    /// The node that led a partition when we last asked. This asks nobody.
+    pub fn known_leader(&self, topic: &str, partition: i32) -> Option<i32> {
+        *self.topics.get(topic)?.leaders.get(usize::try_from(partition).ok()?)?
+    }
+
     pub fn leader(&mut self, topic: &str, partition: i32) -> Result<&mut Connection> {
         let node = self.leader_id(topic, partition)?;
         self.node(node)

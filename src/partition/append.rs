@@ -28,7 +28,7 @@ pub struct Appended {
     pub log_append_time: i64,
     pub log_start: i64,
     pub(super) next_offset: i64,
-    leader_epoch: i32,
+    pub(super) leader_epoch: i32,
     pub(super) ticket: Ticket,
     pub(super) urgency: Urgency,
 }

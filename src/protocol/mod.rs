@@ -3,6 +3,7 @@
 //! `kafka-protocol` reserves memory for as many elements as an array claims to have, so a frame of a few bytes could
 //! abort the process. Every message is therefore walked against its [`Layout`] first, which allocates nothing.
 
+mod import;
 mod layout;
 mod layouts;
 #[cfg(any(test, fuzzing))]
@@ -12,9 +13,10 @@ mod tests;
 mod walk;
 
 use bytes::{Buf, Bytes};
-use kafka_protocol::messages::{ConsumerProtocolSubscription, RequestHeader};
-use kafka_protocol::protocol::{Decodable, Message, Request};
+use kafka_protocol::messages::{ApiKey, ConsumerProtocolSubscription, RequestHeader};
+use kafka_protocol::protocol::{Decodable, HeaderVersion, Message, Request};
 
+pub use import::{ImportPartition, ImportRequest, ImportResponse, ImportResult};
 pub use layout::Layout;
 
 /// The most array elements in one message, nested ones included. It keeps a decoded message below about 32 MiB.
@@ -45,6 +47,14 @@ pub fn decode_request<R: Request + Decodable>(body: &mut Bytes, version: i16) ->
         return Err(DecodeError::UnsupportedVersion(version));
     }
     decode_bounded(body, version, R::header_version(version) >= 2, layout)
+}
+
+/// `None` for a key that is neither Kafka's nor ours.
+pub fn header_version(key: i16, version: i16) -> Option<i16> {
+    match key {
+        ImportRequest::KEY => Some(ImportRequest::header_version(version)),
+        _ => Some(ApiKey::try_from(key).ok()?.request_header_version(version)),
+    }
 }
 
 /// Decodes the header at the start of `frame`, and leaves the body.

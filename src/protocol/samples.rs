@@ -123,6 +123,7 @@ fn subject<R: Request>() -> Subject {
 
 pub(super) fn requests() -> Vec<Subject> {
     vec![
+        subject::<ImportRequest>(),
         subject::<messages::ProduceRequest>(),
         subject::<messages::FetchRequest>(),
         subject::<messages::ListOffsetsRequest>(),

@@ -4,6 +4,7 @@ use std::collections::{HashMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
+use super::Log;
 use super::transactions::OpenTransactions;
 use crate::record::{BatchHeader, Marker, NO_TIMESTAMP};
 
@@ -255,6 +256,16 @@ impl Producers {
     pub fn expire(&mut self, seen_before_ms: i64, open: &OpenTransactions) {
         self.0.retain(|id, producer| producer.seen_ms >= seen_before_ms || open.contains_key(id));
         self.release_spare_memory();
+    }
+}
+
+impl Log {
+    /// The one check of `check_sequence` that also holds for a batch which another cluster has accepted.
+    pub fn check_room_for_transaction(&self, header: &BatchHeader) -> Result<(), SequenceError> {
+        let state = self.state.borrow();
+        let open = state.facts.transactions.open();
+        let begins = header.is_transactional() && !header.is_control() && !open.contains_key(&header.producer_id);
+        if begins && open.len() >= MAX_OPEN_TRANSACTIONS { Err(SequenceError::TooManyTransactions) } else { Ok(()) }
     }
 }
 

@@ -14,7 +14,8 @@ use kafka_protocol::messages::*;
 use super::{Guarded, Rule, denied, guard_whole, take_refused};
 use crate::api::admin::quota_answer;
 use crate::api::handler::{Context, Handler};
-use crate::security::acl::Operation::{self, Alter, AlterConfigs, Describe, DescribeConfigs};
+use crate::protocol::ImportRequest;
+use crate::security::acl::Operation::{self, Alter, AlterConfigs, ClusterAction, Describe, DescribeConfigs};
 use crate::security::acl::Resource;
 use crate::security::acl::ResourceType::{Cluster, Topic};
 
@@ -36,6 +37,7 @@ guard_whole!(DescribeAclsRequest, Describe, Cluster);
 guard_whole!(DescribeClientQuotasRequest, DescribeConfigs, Cluster);
 guard_whole!(DescribeQuorumRequest, Describe, Cluster);
 guard_whole!(DescribeUserScramCredentialsRequest, Describe, Cluster);
+guard_whole!(ImportRequest, ClusterAction, Cluster);
 guard_whole!(ListPartitionReassignmentsRequest, Describe, Cluster);
 guard_whole!(UnregisterBrokerRequest, Alter, Cluster);
 

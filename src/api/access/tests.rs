@@ -1,7 +1,8 @@
 use kafka_protocol::messages::ApiKey;
 
 use super::Rule;
-use crate::api::routes;
+use crate::api::{import, routes};
+use crate::security::acl::{Operation, ResourceType};
 
 /// What Kafka asks for each request.
 const RULES: &[(&str, &str)] = &[
@@ -30,6 +31,11 @@ const RULES: &[(&str, &str)] = &[
     ("Write TransactionalId", "AddOffsetsToTxn AddPartitionsToTxn EndTxn InitProducerId TxnOffsetCommit"),
     ("Describe TransactionalId", "DescribeTransactions ListTransactions"),
 ];
+
+#[test]
+fn importing_needs_the_rights_of_a_broker() {
+    assert_eq!(import::ROUTE.rule, Rule::Needs(Operation::ClusterAction, ResourceType::Cluster));
+}
 
 #[test]
 fn every_request_has_the_rule_that_kafka_gives_it() {

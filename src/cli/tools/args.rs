@@ -1,6 +1,6 @@
 //! Arguments that several commands share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::client::{Cluster, Options, Security};
 
@@ -25,9 +25,13 @@ pub struct Brokers {
 
 impl Brokers {
     pub fn connect(&self) -> anyhow::Result<Cluster> {
-        let security = self.command_config.as_deref().map(Security::from_file).transpose()?.unwrap_or_default();
-        Ok(Cluster::connect(&self.brokers, Options { security, ..Options::default() })?)
+        connect(&self.brokers, self.command_config.as_deref())
     }
+}
+
+pub fn connect(brokers: &str, config: Option<&Path>) -> anyhow::Result<Cluster> {
+    let security = config.map(Security::from_file).transpose()?.unwrap_or_default();
+    Ok(Cluster::connect(brokers, Options { security, ..Options::default() })?)
 }
 
 #[derive(Clone, Debug)]

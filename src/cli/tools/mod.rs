@@ -1,4 +1,4 @@
-//! The commands that are Kafka clients. They use the Kafka protocol alone, so they work against any broker.
+//! The commands that are Kafka clients. They work against any broker, except that `import` writes only to ours.
 
 mod acl;
 mod args;
@@ -6,6 +6,7 @@ mod assignment;
 mod cluster;
 mod consume;
 mod group;
+mod import;
 mod offsets;
 pub(super) mod output;
 mod password;
@@ -20,6 +21,11 @@ mod wire;
 
 use std::io;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
 
 use crate::client;
 
@@ -34,6 +40,7 @@ pub enum ToolCommand {
     User(user::User),
     Acl(acl::AclCommand),
     Quota(quota::Quota),
+    Import(import::Import),
 }
 
 impl ToolCommand {
@@ -48,6 +55,7 @@ impl ToolCommand {
             Self::User(command) => command.run(),
             Self::Acl(command) => command.run(),
             Self::Quota(command) => command.run(),
+            Self::Import(command) => command.run(),
         };
         exit_status(outcome)
     }
@@ -64,6 +72,16 @@ pub(super) fn exit_status(outcome: anyhow::Result<()>) -> ExitCode {
         Some(client::Error::BadAddress(_)) => ExitCode::from(2),
         _ => ExitCode::FAILURE,
     }
+}
+
+/// Set by the first SIGINT or SIGTERM. A second ends the process.
+fn stop_signal() -> io::Result<Arc<AtomicBool>> {
+    let stop = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        flag::register_conditional_default(signal, stop.clone())?;
+        flag::register(signal, stop.clone())?;
+    }
+    Ok(stop)
 }
 
 /// Acts on every name even if some fail, and reports each failure. `act` returns the line that says what it did.

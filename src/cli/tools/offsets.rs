@@ -1,5 +1,7 @@
 //! Asks where partitions start and end, and reads and writes a group's committed offsets.
 
+use std::collections::BTreeMap;
+
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use kafka_protocol::messages::{ListOffsetsRequest, OffsetCommitRequest, OffsetFetchRequest};
@@ -21,6 +23,14 @@ pub enum Isolation {
     Uncommitted = 0,
     Committed = 1,
 }
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Commit {
+    pub offset: i64,
+    pub metadata: String,
+}
+
+pub type Commits = BTreeMap<Partition, Commit>;
 
 pub fn starts(cluster: &mut Cluster, partitions: &[Partition]) -> Result<Offsets> {
     list(cluster, partitions, EARLIEST, Isolation::Uncommitted)
@@ -82,35 +92,48 @@ fn list(cluster: &mut Cluster, partitions: &[Partition], timestamp: i64, isolati
     })
 }
 
-/// Everything that `group` has committed.
 pub fn committed(cluster: &mut Cluster, group: &str) -> Result<Offsets> {
+    Ok(commits(cluster, group)?.into_iter().map(|(partition, commit)| (partition, commit.offset)).collect())
+}
+
+/// Everything that `group` has committed.
+pub fn commits(cluster: &mut Cluster, group: &str) -> Result<Commits> {
     let request = OffsetFetchRequest::default().with_group_id(group_id(group)).with_topics(None);
     let action = || format!("cannot read the offsets of group {group:?}");
     cluster.retry(|cluster| {
         let response = cluster.coordinator(group)?.call_up_to(&request, SINGLE_GROUP_OFFSET_FETCH)?;
         check(response.error_code, action)?;
-        let mut offsets = Offsets::new();
+        let mut commits = Commits::new();
         for topic in response.topics {
             for answer in topic.partitions {
                 check(answer.error_code, action)?;
                 if answer.committed_offset >= 0 {
-                    offsets.insert(Partition::new(&topic.name, answer.partition_index), answer.committed_offset);
+                    let metadata = answer.metadata.unwrap_or_default().to_string();
+                    let commit = Commit { offset: answer.committed_offset, metadata };
+                    commits.insert(Partition::new(&topic.name, answer.partition_index), commit);
                 }
             }
         }
-        Ok(offsets)
+        Ok(commits)
     })
 }
 
 /// Commits as a member, given its id and generation, or else from outside a group that has no members.
 pub fn commit(cluster: &mut Cluster, group: &str, member: Option<(&str, i32)>, offsets: &Offsets) -> Result<()> {
+    let plain = |(partition, &offset): (&Partition, _)| (partition.clone(), Commit { offset, metadata: String::new() });
+    commit_all(cluster, group, member, &offsets.iter().map(plain).collect())
+}
+
+/// As `commit`, with metadata.
+pub fn commit_all(cluster: &mut Cluster, group: &str, member: Option<(&str, i32)>, commits: &Commits) -> Result<()> {
     let (member_id, generation) = member.unwrap_or(("", -1));
     let entry = |partition: &Partition| {
         OffsetCommitRequestPartition::default()
             .with_partition_index(partition.index)
-            .with_committed_offset(offsets[partition])
+            .with_committed_offset(commits[partition].offset)
+            .with_committed_metadata(Some(text(&commits[partition].metadata)))
     };
-    let topics = by_topic(offsets.keys(), entry)
+    let topics = by_topic(commits.keys(), entry)
         .map(|(name, entries)| OffsetCommitRequestTopic::default().with_name(name).with_partitions(entries));
     let request = OffsetCommitRequest::default()
         .with_group_id(group_id(group))

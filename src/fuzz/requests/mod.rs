@@ -7,12 +7,12 @@ mod stored;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
-use kafka_protocol::messages::{ApiKey, RequestHeader};
+use kafka_protocol::messages::RequestHeader;
 use kafka_protocol::protocol::Encodable;
 
 use super::allocating_at_most;
 use crate::protocol::samples::{Subject, subjects};
-use crate::protocol::{decode_header, decode_subscription};
+use crate::protocol::{decode_header, decode_subscription, header_version};
 use crate::replication::{HELLO_KEY, Hello};
 
 /// One request without its length, which would otherwise stop most mutations.
@@ -47,7 +47,7 @@ fn decode(mut frame: Bytes) -> Option<()> {
         return Hello::parse(&frame).ok().map(drop);
     }
     let subject = SUBJECTS.iter().find(|subject| subject.key == Some(key))?;
-    let header_version = ApiKey::try_from(key).ok()?.request_header_version(version);
+    let header_version = header_version(key, version)?;
     in_proportion(&frame.clone(), || decode_header(&mut frame, header_version)).ok()?;
     let body = frame.clone();
     let encoded = in_proportion(&body, || (subject.round_trip)(&mut frame, version)).ok()?;
@@ -60,8 +60,8 @@ fn decode(mut frame: Bytes) -> Option<()> {
 fn requests() -> Vec<Vec<u8>> {
     let request = |subject: &Subject, key, version| {
         let header = RequestHeader::default().with_request_api_key(key).with_request_api_version(version);
-        let (mut frame, api) = (Vec::new(), ApiKey::try_from(key).unwrap());
-        header.with_client_id(Some("c".into())).encode(&mut frame, api.request_header_version(version)).unwrap();
+        let mut frame = Vec::new();
+        header.with_client_id(Some("c".into())).encode(&mut frame, header_version(key, version).unwrap()).unwrap();
         let samples = (0..8).map(|seed| subject.sample(version, seed));
         frame.extend(samples.max_by_key(|sample| (sample.len() < 600, sample.len())).unwrap());
         frame

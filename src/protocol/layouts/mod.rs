@@ -7,8 +7,10 @@ mod security;
 mod txn;
 
 use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::Request;
 
 use super::layout::{INT16, INT32, Kind, Layout, field};
+use super::{ImportRequest, import};
 
 pub use group::SUBSCRIPTION;
 
@@ -21,6 +23,9 @@ pub const REQUEST_HEADER: &Layout = &[
 
 #[inline]
 pub fn request(api_key: i16) -> Option<&'static Layout> {
+    if api_key == ImportRequest::KEY {
+        return Some(import::LAYOUT);
+    }
     Some(match ApiKey::try_from(api_key).ok()? {
         ApiKey::Produce => data::PRODUCE,
         ApiKey::Fetch => data::FETCH,

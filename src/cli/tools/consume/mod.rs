@@ -5,12 +5,8 @@ mod member;
 mod printer;
 mod reader;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
-
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::flag;
 
 use super::args::Brokers;
 use super::offsets::{self, Isolation};
@@ -78,12 +74,8 @@ impl Consume {
         let printer = &mut Printer::new(&self.style, self.count);
         let Some(group) = &self.group else { return self.read_alone(cluster, partitions, printer) };
 
-        // The first signal lets us leave, so that the others need not wait for our session to end. A second does not.
-        let stop = Arc::new(AtomicBool::new(false));
-        for signal in [SIGINT, SIGTERM] {
-            flag::register_conditional_default(signal, stop.clone())?;
-            flag::register(signal, stop.clone())?;
-        }
+        // We leave the group, so that the others need not wait for our session to end.
+        let stop = super::stop_signal()?;
         let member = &mut Member::new(group, &self.topics);
         let outcome = self.read_in_group(cluster, member, printer, &stop);
         member.leave(cluster);

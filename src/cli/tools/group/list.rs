@@ -1,7 +1,8 @@
 use kafka_protocol::messages::ListGroupsRequest;
+use kafka_protocol::messages::list_groups_response::ListedGroup;
 
 use crate::cli::tools::output;
-use crate::client::{Cluster, check};
+use crate::client::{self, Cluster, check};
 
 /// List groups
 #[derive(clap::Args)]
@@ -12,7 +13,7 @@ pub struct List {
     json: bool,
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[derive(serde::Serialize)]
 struct Row {
     name: String,
     state: String,
@@ -21,24 +22,12 @@ struct Row {
 
 impl List {
     pub fn run(&self, cluster: &mut Cluster) -> anyhow::Result<()> {
-        let groups = cluster.retry(|cluster| {
-            let mut groups = Vec::new();
-            for node in cluster.node_ids()? {
-                let response = cluster.node(node)?.call(&ListGroupsRequest::default())?;
-                check(response.error_code, || format!("cannot list the groups of broker {node}"))?;
-                groups.extend(response.groups);
-            }
-            Ok(groups)
-        })?;
-        let mut rows = Vec::from_iter(groups.into_iter().map(|group| Row {
+        let rows = Vec::from_iter(list_all(cluster)?.into_iter().map(|group| Row {
             name: group.group_id.to_string(),
             state: group.group_state.to_string(),
             // A broker too old to say knows no other kind.
             protocol: if group.group_type.is_empty() { "classic".into() } else { group.group_type.to_lowercase() },
         }));
-        rows.sort();
-        // A group that is changing coordinators may be listed by both.
-        rows.dedup_by(|a, b| a.name == b.name);
         if self.json {
             return Ok(output::json(&rows)?);
         }
@@ -47,4 +36,20 @@ impl List {
             rows.into_iter().map(|row| [row.name, row.state, row.protocol]),
         )?)
     }
+}
+
+/// In order of name.
+pub fn list_all(cluster: &mut Cluster) -> client::Result<Vec<ListedGroup>> {
+    cluster.retry(|cluster| {
+        let mut groups = Vec::new();
+        for node in cluster.node_ids()? {
+            let response = cluster.node(node)?.call(&ListGroupsRequest::default())?;
+            check(response.error_code, || format!("cannot list the groups of broker {node}"))?;
+            groups.extend(response.groups);
+        }
+        groups.sort_by(|a, b| a.group_id.cmp(&b.group_id));
+        // A group that is changing coordinators may be listed by both.
+        groups.dedup_by(|a, b| a.group_id == b.group_id);
+        Ok(groups)
+    })
 }

@@ -6,6 +6,7 @@ mod list;
 mod membership;
 mod seek;
 
+pub(super) use self::list::list_all;
 use super::args::Brokers;
 
 /// Inspect, move and delete consumer groups

@@ -11,7 +11,7 @@ use super::args::Brokers;
 use crate::client::{self, Cluster, Connection};
 
 /// The resource type of a topic in the requests about settings.
-const TOPIC_RESOURCE: i8 = 2;
+pub(super) const TOPIC_RESOURCE: i8 = 2;
 
 /// Create, inspect, change and delete topics
 #[derive(clap::Args)]
