@@ -73,11 +73,14 @@ class Broker:
     def node_id(self):
         return self.settings["node.id"]
 
-    def spawn(self):
-        assert self.process is None, "the broker is already running"
+    def write_settings(self):
         config = self.home / "server.properties"
         config.write_text("".join(f"{name}={value}\n" for name, value in self.settings.items() if value is not None))
-        command = [*self.wrapper, self.binary, "serve", "--config", config]
+        return config
+
+    def spawn(self):
+        assert self.process is None, "the broker is already running"
+        command = [*self.wrapper, self.binary, "serve", "--config", self.write_settings()]
         with self.log_file.open("a") as log:
             self.process = subprocess.Popen(command, cwd=self.home, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
