@@ -6,15 +6,15 @@ from pathlib import Path
 
 BUILD = Path(os.environ["CONFORMANCE_BUILD"])
 # These programs live for seconds, so a quick start matters more than peak speed.
-JAVA = [
+_JVM = [
     "java",
     "-Xmx256m",
     "-XX:TieredStopAtLevel=1",
     "-XX:+UseSerialGC",
     "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
-    "-cp",
-    f"{os.environ['KAFKA_HOME']}/libs/*:{BUILD}",
 ]
+JAVA = [*_JVM, "-cp", f"{os.environ['KAFKA_HOME']}/libs/*:{BUILD}"]
+OLDEST_JAVA = [*_JVM, "-cp", f"{BUILD}/java-2.1/libs/*:{BUILD}/java-2.1"]
 
 
 def tool(broker, name, *arguments, command=None, stdin=""):
