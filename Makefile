@@ -10,7 +10,7 @@ OPTIMISE := $(if $(filter release,$(PROFILE)),--release)
 GENTLY := nice -n 15
 TESTED := CORELANE=$${CORELANE:-$(CURDIR)/target/$(PROFILE)/corelane}
 
-.PHONY: build-for-tests unit-tests black-box-tests build run cluster test lint bench conformance simulate faults fuzz
+.PHONY: build-for-tests unit-tests black-box-tests build run cluster package test lint licences bench conformance simulate faults fuzz
 
 build:
 	cargo build --release --workspace
@@ -22,6 +22,14 @@ run:
 # Three brokers on loopback. `make cluster PORT=19092` moves them; the script names the other variables.
 cluster: build
 	packaging/local-cluster $(ARGS)
+
+# A tarball and a .deb. They are optimised unless PROFILE=debug is asked for. BINARY=FILE packages that and builds nothing.
+PACKAGES := target/package
+BINARY :=
+PACKAGED := $(if $(filter file,$(origin PROFILE)),release,$(PROFILE))
+package:
+	$(if $(BINARY),,cargo build --locked --package corelane $(if $(filter release,$(PACKAGED)),--release))
+	PYTHON=$(PYTHON) packaging/package "$(or $(BINARY),target/$(PACKAGED)/corelane)" "$(PACKAGES)"
 
 # With the tests' own dependencies, or the broker would be compiled twice.
 build-for-tests:
@@ -46,12 +54,16 @@ lint: $(TOOLS)
 	$(VENV)/bin/ruff format --check .
 	$(if $(TYPED_PYTHON),$(VENV)/bin/mypy $(TYPED_PYTHON))
 
+licences:
+	cargo deny --locked --workspace check licenses sources
+
 simulate:
 	CORELANE_SEEDS=0..100000 cargo test --release --workspace --lib simulation::no_fault -- --nocapture
 
 bench: build
 	$(PYTHON) bench/suite/run.py $(ARGS)
 
+# `make conformance QUICK=1` leaves out Kafka Connect.
 conformance: build-for-tests
 	$(TESTED) $(GENTLY) tests/conformance/run
 
