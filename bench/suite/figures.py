@@ -12,6 +12,7 @@ from table import number
 SATURATED_CORES = 0.9
 # The fewest samples with which each percentile differs from the maximum.
 SAMPLES_NEEDED = {"p50": 1, "p90": 10, "p99": 100, "p999": 1000, "p9999": 10_000, "max": 1}
+BULK_RECORDS_PER_GIB = 2**20
 
 
 def mid(reports: list[Report], *path: str) -> Median:
@@ -31,6 +32,14 @@ def mid_if_any(reports: list[Report], *path: str) -> Median | None:
 def cpu_us_each(reports: list[Report]) -> Median | None:
     """Over the runs in which anything was acknowledged."""
     return mid_if_any([run for run in reports if run["broker"]["cpu_us_each"] is not None], "broker", "cpu_us_each")
+
+
+def cpu_per_gib(reports: list[Report]) -> Median:
+    """A GiB that was only written counts as half, so that a consumer that falls behind is no gain."""
+    return Median(
+        run["broker"]["cores"] * BULK_RECORDS_PER_GIB * 2 / (run["per_second"] + run["consumed_per_second"] or 1)
+        for run in reports
+    )
 
 
 def cpu(reports: list[Report], unit: str = "record") -> Cpu:

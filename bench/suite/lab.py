@@ -215,15 +215,20 @@ class Lab:
         self.bench(target, options, (0, seconds))["warm_up"] = True
 
     def turn(
-        self, options: str, timing: Timing | None, prepare: Callable[[Broker], None] | None = None
+        self, options: str, timing: Timing | None, prepare: Callable[[Broker], None] | None = None, first: str = ""
     ) -> Callable[[], Report]:
-        """Makes a run on a new Corelane each time it is called. `prepare` may change its settings."""
+        """Makes a run on a new Corelane each time it is called.
+
+        `prepare` may change its settings, and `first` is the options of a load that comes before.
+        """
 
         def once() -> Report:
             with self.corelane_broker() as broker:
                 if prepare:
                     prepare(broker)
                 broker.start()
+                if first:
+                    self.bench(broker, first, None)["warm_up"] = True
                 return self.bench(broker, options, timing)
 
         return once

@@ -8,7 +8,7 @@ from functools import partial
 import references
 import wire
 from broker import Broker, Failure
-from figures import against, cpu, mid, mid_if_any, plot
+from figures import against, cpu, mid, mid_if_any, note_saturation, plot
 from lab import Lab, Report
 from loads import BULK, UNCHECKED, UNTIL_FULL
 from peer import Peer, come_to_rest, running_peer
@@ -21,8 +21,12 @@ WHEN_IDLE = ["chrt", "--idle", "0"]
 
 
 def retention(lab: Lab) -> Iterator[Row]:
-    """Latency at 100 MiB/s before a topic reaches retention.bytes, and while its segments are being deleted."""
-    mib_per_second, segment_mib, kept_mib = (16, 1, 4) if lab.quick else (100, 16, 96)
+    """Latency at 25 and 100 MiB/s before a topic reaches retention.bytes, and while its segments are being deleted."""
+    for sizes in [(16, 1, 4)] if lab.quick else [(25, 8, 32), (100, 16, 96)]:
+        yield from retention_at(lab, *sizes)
+
+
+def retention_at(lab: Lab, mib_per_second: int, segment_mib: int, kept_mib: int) -> Iterator[Row]:
     settings = f"--topic-config segment.bytes={segment_mib << 20} --topic-config retention.bytes={kept_mib << 20}"
     load, timing = f"--topic kept {STEADY} --rate {mib_per_second * 1024}", (2, 8)
 
@@ -54,7 +58,7 @@ def retention(lab: Lab) -> Iterator[Row]:
     for percentile, name, target in [("p50", "median", None), ("p99", "p99", Target("at most", 1.2))]:
         figure, reference = (mid(runs, "ack_latency_us", percentile) for runs in (during, before))
         yield Row(f"{title}, {name} ack", figure, "µs", earlier, reference, target, cpu(during))
-    yield Row(f"Deleted meanwhile, in segments of {segment_mib} MiB", mid(during, "deleted_mib"), "MiB")
+    yield Row(f"{title}, deleted in segments of {segment_mib} MiB", mid(during, "deleted_mib"), "MiB")
 
 
 def evict(lab: Lab, broker: Broker, topic: str) -> None:
@@ -110,6 +114,7 @@ def backlog(lab: Lab) -> Iterator[Row]:
     lab.note("The backlog is dropped from the page cache before each run. A virtual disk's host may still cache it.")
 
     title = "Draining a cold backlog"
+    note_saturation(lab, title, ours)
     yield from against(title, "mib_per_second", "MiB/s", ours, (SHIPPED, theirs, Target("at least", 1.5)))
     yield Row(title, mid(ours, "mib_per_second"), "MiB/s", "fio", references.sequential_read_mib_per_second(lab))
     series: dict[str, list[Report]] = {}

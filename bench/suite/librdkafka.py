@@ -5,15 +5,17 @@ import os
 import re
 import shutil
 import subprocess
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from typing import IO
 
 import wire
 from broker import Broker, Failure, cpu_seconds, on_cpu, seconds_until
-from figures import against, cpu_us_each, note_saturation
+from figures import against, cpu_per_gib, cpu_us_each, note_saturation
 from lab import Lab, Report, Timing
 from peer import come_to_rest, running_peer
 from results import FLUSHING, SHIPPED, Row, Target
@@ -25,6 +27,7 @@ class Load:
     partitions: int
     record_bytes: int
     settings: str
+    is_read: bool = False
 
 
 # Without stickiness each record goes to a partition at random, as keyed ones would.
@@ -39,6 +42,7 @@ BULK = Load(
     partitions=16,
     record_bytes=1024,
     settings="linger.ms=5 batch.num.messages=256 queue.buffering.max.messages=30000",
+    is_read=True,
 )
 
 
@@ -62,35 +66,51 @@ def start_producer(stack: ExitStack, lab: Lab, broker: Broker, topic: str, load:
     return [source, kcat]
 
 
+def start_consumer(stack: ExitStack, lab: Lab, broker: Broker, topic: str, tally: IO[bytes]) -> subprocess.Popen[bytes]:
+    """It writes a byte to `tally` for each new record."""
+    command = ["kcat", "-C", "-q", "-b", broker.address, "-t", topic, "-o", "end", "-f", "."]
+    # Or it pauses for a second each time that its queue is full.
+    command += ["-Xqueued.max.messages.kbytes=1000000", "-Xqueued.min.messages=1000000"]
+    with on_cpu(lab.load_cpu):
+        kcat = stack.enter_context(subprocess.Popen(command, stdout=tally))
+    stack.callback(kcat.kill)
+    return kcat
+
+
 def produce(lab: Lab, broker: Broker, topic: str, load: Load, timing: Timing) -> Report:
     """The rate is how fast the partitions' ends move, since kcat reports none."""
     with ExitStack() as stack:
         connection = stack.enter_context(broker.connect())
+        tally = stack.enter_context(tempfile.TemporaryFile())
 
         def stored() -> int:
             if (ends := wire.offsets(connection, topic, load.partitions)) is None:
                 raise Failure(f"the broker does not serve every partition of {topic}")
             return sum(ends)
 
-        def sample() -> tuple[float, float, float, float]:
+        def sample() -> tuple[float, ...]:
             if any(process.poll() is not None for process in processes):
                 raise Failure("kcat ended before its time")
-            return stored(), time.monotonic(), broker.cpu_seconds(), sum(cpu_seconds(it.pid) for it in processes)
+            own = sum(cpu_seconds(it.pid) for it in processes)
+            return stored(), os.fstat(tally.fileno()).st_size, time.monotonic(), broker.cpu_seconds(), own
 
         seconds_until(lambda: wire.offsets(connection, topic, load.partitions) is not None, "the topic", 0.05)
         first = stored()
         processes = [it for _ in range(load.producers) for it in start_producer(stack, lab, broker, topic, load)]
+        if load.is_read:
+            processes.append(start_consumer(stack, lab, broker, topic, tally))
         seconds_until(lambda: stored() > first, "kcat to produce", 0.05)
         time.sleep(lab.seconds(timing[0]))
         before = sample()
         time.sleep(lab.seconds(timing[1]))
-        records, seconds, spent, own = (after - earlier for after, earlier in zip(sample(), before, strict=True))
+        records, read, seconds, spent, own = (now - then for now, then in zip(sample(), before, strict=True))
     report = {
         "tool": "kcat",
         "on": broker.home.name,
         "topic": topic,
         "settings": load.settings,
         "per_second": records / seconds,
+        "consumed_per_second": read / seconds,
         "mib_per_second": records * load.record_bytes / 2**20 / seconds,
         "generator_cores": own / seconds,
         "broker": {"cores": spent / seconds, "cpu_us_each": spent * 1e6 / records if records else None},
@@ -148,7 +168,9 @@ def librdkafka(lab: Lab) -> Iterator[Row]:
     if (figure := cpu_us_each(ours)) is not None:
         yield Row(f"{title}, broker CPU", figure, "µs/record", SHIPPED, cpu_us_each(shipped))
 
-    ours, shipped, flushing = compare(lab, BULK, (0.5, 2), warm_for=10)
-    title = "librdkafka, bulk"
+    ours, shipped, flushing = compare(lab, BULK, (1.5, 3), warm_for=10)
+    title = "librdkafka, bulk read as it arrives"
     note_saturation(lab, title, ours)
     yield from against(title, "mib_per_second", "MiB/s", ours, (SHIPPED, shipped, None), (FLUSHING, flushing, None))
+    reference = cpu_per_gib(shipped) if shipped else None
+    yield Row(f"{title}, broker CPU", cpu_per_gib(ours), "s/GiB", SHIPPED, reference, Target("at most", 1 / 3))

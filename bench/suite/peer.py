@@ -23,7 +23,8 @@ def come_to_rest(lab: Lab, broker: Broker) -> None:
         before = broker.cpu_seconds()
         time.sleep(pause)
         if broker.cpu_seconds() - before < RESTING_CORES * pause:
-            break
+            return
+    lab.note(f"Kafka was still busy {REST_WITHIN_SECONDS} s after a run, which may have slowed the next.")
 
 
 @dataclass(frozen=True)

@@ -1,28 +1,25 @@
 """Further loads on which Corelane is compared with Kafka, and with itself at ten times the size."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import references
-from broker import Broker
-from figures import against, cpu, mid, mid_if_any, note_saturation, plot
-from lab import Lab, Report
+from broker import Broker, Failure
+from figures import against, cpu, cpu_per_gib, mid, mid_if_any, note_saturation, plot
+from lab import Lab, Report, Timing
 from loads import BULK, FLUSH, SMALL_BATCHES, UNCHECKED, UNTIL_FULL, small_batch_load
 from peer import running_peer
-from results import CORELANE, FLUSHING, SHIPPED, Median, Row, Target
+from results import CORELANE, FLUSHING, SHIPPED, Row, Target
 
-RECORDS_PER_GIB = 2**20
 # A consumer that gets less than this share of what is produced is falling behind.
 KEEPING_UP = 0.9
 CACHING = "Corelane with write.caching=true"
 END_TO_END = "end_to_end_latency_us"
 
 
-def cpu_per_gib(reports: list[Report]) -> Median:
-    """A GiB that was only written counts as half, so that a consumer that falls behind is no gain."""
-    return Median(
-        run["broker"]["cores"] * RECORDS_PER_GIB * 2 / (run["per_second"] + run["consumed_per_second"] or 1)
-        for run in reports
-    )
+def in_steady_state(lab: Lab, options: str, timing: Timing, settings: str = "") -> Callable[[], Report]:
+    """A turn of small batches on a topic with so much in it that its tails are being flushed, as they are for good."""
+    fill = f"{SMALL_BATCHES} {UNCHECKED} {UNTIL_FULL} --max-bytes {'1M' if lab.quick else '128M'} {settings}"
+    return lab.turn(f"{options} --topic steady", timing, first=f"{fill} --topic steady")
 
 
 def bulk_live(lab: Lab) -> Iterator[Row]:
@@ -79,16 +76,18 @@ def single_records(lab: Lab) -> Iterator[Row]:
 
 def paced_small_batches(lab: Lab) -> Iterator[Row]:
     """End-to-end latency of small batches at half of Kafka's highest rate, as it ships and syncing."""
-    load, timing = f"{SMALL_BATCHES} --consumers 1", (1, 5)
+    load, timing = f"{SMALL_BATCHES} --consumers 1", (2, 10)
     with running_peer(lab) as kafka:
-        maxima = [mid_if_any(runs, "per_second") for runs in lab.in_turn(*kafka.both_turns(load, (1, 2), warm_for=45))]
+        maxima = [mid_if_any(runs, "per_second") for runs in lab.in_turn(*kafka.both_turns(load, (2, 4), warm_for=45))]
+        if 0 in maxima and not lab.quick:
+            raise Failure("Kafka acknowledged nothing while its highest rate was measured")
         fast, slow = (max(round(maximum / 2), 1) if maximum else 2000 for maximum in maxima)
         at_fast, at_slow = (f"{load} --full-requests --rate {rate}" for rate in (fast, slow))
         ours, shipped, caching, ours_slow, flushing = lab.in_turn(
-            lab.turn(at_fast, timing),
+            in_steady_state(lab, at_fast, timing),
             kafka.turn(f"{at_fast} --topic shipped", timing, warm_for=5),
-            lab.turn(f"{at_fast} --topic-config write.caching=true", timing),
-            lab.turn(at_slow, timing),
+            in_steady_state(lab, at_fast, timing, "--topic-config write.caching=true"),
+            in_steady_state(lab, at_slow, timing),
             kafka.turn(f"{at_slow} --topic flushing", timing),
         )
     for peer, maximum in zip([SHIPPED, FLUSHING], maxima, strict=True):
@@ -116,21 +115,14 @@ def paced_small_batches(lab: Lab) -> Iterator[Row]:
 
 
 def busy_memory(lab: Lab) -> Iterator[Row]:
-    """Peak resident memory under the small-batch load, at full speed and at Kafka's rate, beside Kafka."""
+    """Peak resident memory under the small-batch load at full speed, beside Kafka."""
     load, timing = f"{SMALL_BATCHES} {UNCHECKED}", (1, 5)
     with running_peer(lab) as kafka:
         ours, theirs = lab.in_turn(lab.turn(load, timing), kafka.turn(f"{load} --topic busy", timing, warm_for=20))
-    measured = {"at full speed": ours}
-    if theirs:
-        rate = max(round(mid(theirs, "per_second")), 1)
-        measured[f"at Kafka's {rate:,} records/s"] = lab.repeat(
-            lab.turn(f"{load} --full-requests --rate {rate}", timing)
-        )
-        lab.note("Resident memory leaves out the page cache, which Kafka writes through and Corelane does not.")
-    reference = mid_if_any(theirs, "broker", "peak_memory_mib")
-    for pace, runs in measured.items():
-        title, peak = f"Peak memory with 1,000 busy partitions, {pace}", mid(runs, "broker", "peak_memory_mib")
-        yield Row(title, peak, "MiB", SHIPPED, reference, Target("at most", 0.2), cpu(runs))
+    lab.note("Resident memory leaves out the page cache, which Kafka writes through and Corelane does not.")
+    figure, reference = mid(ours, "broker", "peak_memory_mib"), mid_if_any(theirs, "broker", "peak_memory_mib")
+    title = "Peak memory with 1,000 busy partitions"
+    yield Row(title, figure, "MiB", SHIPPED, reference, Target("at most", 0.2), cpu(ours))
 
 
 def scaling(lab: Lab) -> Iterator[Row]:
@@ -162,7 +154,7 @@ def scaling(lab: Lab) -> Iterator[Row]:
 
     if lab.load_cpu != lab.broker_cpu:
         lab.note("The second shard shares its core with the load, so compare CPU for each record.")
-        load = f"{small_batch_load(*shapes[0])} {UNCHECKED}"
+        load = f"{small_batch_load(*shapes[0])} --consumers 1"
         one, two = lab.in_turn(lab.turn(load, (2, 3)), lab.turn(load, (2, 3), on_two_shards))
         yield from against("Small batches on two shards", "per_second", "records/s", two, ("one shard", one, None))
         figure, reference = (mid(runs, "broker", "cpu_us_each") for runs in (two, one))
