@@ -16,4 +16,4 @@ pub use stages::{Replicating, RoundTimer, Stage, Stages, SyncTimer, time_stage};
 pub use text::{Exposition, short_label};
 pub use traffic::{Traffic, count_traffic, retain_traffic, traffic};
 pub use turns::{Turns, time_poll, turn_began};
-pub use work::{CountingAllocator, Work, count_submission};
+pub use work::{CountingAllocator, Work, count_partition_reads, count_submission};

@@ -6,22 +6,32 @@ use std::cell::Cell;
 thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
     static SUBMISSIONS: Cell<u64> = const { Cell::new(0) };
+    static PARTITION_READS: Cell<u64> = const { Cell::new(0) };
 }
 
 #[derive(Clone, Copy)]
 pub struct Work {
     pub allocations: u64,
     pub ring_submissions: u64,
+    pub partition_reads: u64,
 }
 
 impl Work {
     pub fn of_this_thread() -> Self {
-        Self { allocations: ALLOCATIONS.get(), ring_submissions: SUBMISSIONS.get() }
+        Self {
+            allocations: ALLOCATIONS.get(),
+            ring_submissions: SUBMISSIONS.get(),
+            partition_reads: PARTITION_READS.get(),
+        }
     }
 }
 
 pub fn count_submission() {
     SUBMISSIONS.set(SUBMISSIONS.get() + 1);
+}
+
+pub fn count_partition_reads(partitions: usize) {
+    PARTITION_READS.set(PARTITION_READS.get() + partitions as u64);
 }
 
 #[inline]

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::{Alarm, Isolation, Partition, PartitionError, Partitions};
+use crate::metrics::count_partition_reads;
 use crate::runtime::in_background;
 use crate::storage::{AbortedTransaction, LogId, ReadLimits, Records};
 
@@ -102,6 +103,7 @@ impl Partitions {
         fetches: Vec<PartitionFetch>,
         limits: FetchLimits,
     ) -> Vec<Result<Fetched, PartitionError>> {
+        count_partition_reads(fetches.len());
         let mut allowance = Allowance { bytes: limits.max_bytes, nothing_yet: true, splice: limits.splice };
         let mut results = Vec::with_capacity(fetches.len());
         for fetch in &fetches {

@@ -48,7 +48,12 @@ impl Budget {
 
     /// Not first come, first served: a small request passes a large one that does not fit yet.
     pub async fn reserve(self: &Rc<Self>, bytes: usize) -> Reservation {
-        self.released.wait_for(|| self.try_reserve(bytes)).await
+        self.reserve_with(|| bytes).await
+    }
+
+    /// For a need that may change during the wait.
+    pub async fn reserve_with(self: &Rc<Self>, bytes: impl Fn() -> usize) -> Reservation {
+        self.released.wait_for(|| self.try_reserve(bytes())).await
     }
 }
 

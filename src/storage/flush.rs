@@ -128,7 +128,7 @@ impl Store {
         self.as_writer(log, segment, async { Ok(()) }).await?;
         while !segment.retired.get() && segment.written.get() < end {
             // Taken before `busy`, so that a round can write its bulk meanwhile.
-            let _lanes = self.flush_lanes.reserve(FLUSH_LANES / self.flushes_at_once()).await;
+            let _lanes = self.flush_lanes.reserve_with(|| FLUSH_LANES / self.flushes_at_once()).await;
             let left = end.saturating_sub(segment.written.get()).min(self.limits.piece_bytes());
             if left > 0 {
                 self.as_writer(log, segment, self.write_whole_blocks(log, segment, left)).await?;

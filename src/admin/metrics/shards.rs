@@ -20,6 +20,8 @@ pub fn write(out: &mut Exposition, sources: &[Source<ShardReport>], reports: &[&
     out.by("shard", reports.iter().map(|it| (it.index.to_string(), it.work.allocations)));
     out.counter("corelane_shard_ring_submissions_total", "Operations that it gave to io_uring.");
     out.by("shard", reports.iter().map(|it| (it.index.to_string(), it.work.ring_submissions)));
+    out.counter("corelane_shard_partition_reads_total", "Times that a fetch looked at one of its partitions.");
+    out.by("shard", reports.iter().map(|it| (it.index.to_string(), it.work.partition_reads)));
 
     let pools = || reports.iter().flat_map(|it| it.memory.iter().map(|pool| (it.index.to_string(), pool)));
     out.gauge("corelane_memory_used_bytes", "What a shard uses of one part of memory.limit.bytes.");

@@ -1,6 +1,7 @@
 //! How tails get to their segments without holding up rounds or hoarding memory.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::{Machine, RollPolicy, batch, log_id, read_once};
 use crate::storage::simulation::Crash;
@@ -32,22 +33,47 @@ fn flushed(logs: &[Rc<Log>]) -> u64 {
     logs.iter().map(|log| log.state.borrow().active().unwrap().written.get()).sum()
 }
 
+fn being_flushed(logs: &[Rc<Log>]) -> usize {
+    let is_writing =
+        |log: &&Rc<Log>| log.state.borrow().active().is_some_and(|segment| segment.busy.get() && segment.on_disk.get());
+    logs.iter().filter(is_writing).count()
+}
+
+async fn filled_together(store: &Store) -> Vec<Rc<Log>> {
+    let logs = create(store, 16);
+    while logs[0].size() < store.limits.flush_bytes {
+        append_to_each(store, &logs, 30_000).await;
+    }
+    logs
+}
+
+/// Until `total` bytes of the logs are in their files.
+async fn most_flushed_at_once(store: &Store, logs: &[Rc<Log>], total: u64) -> usize {
+    let mut most = 0;
+    while flushed(logs) < total {
+        most = most.max(being_flushed(logs));
+        store.clock.sleep(Duration::from_micros(20)).await;
+    }
+    most
+}
+
 #[test]
 fn partitions_that_fill_up_together_are_flushed_a_piece_at_a_time() {
     machine(1).live(Crash::PowerCut, async |machine, store| {
-        let logs = create(&store, 16);
-        while logs[0].size() < machine.limits.flush_bytes {
-            append_to_each(&store, &logs, 30_000).await;
-        }
-        let mut most_busy = 0;
-        while flushed(&logs) < 16 * machine.limits.flush_bytes {
-            let is_writing = |log: &&Rc<Log>| {
-                log.state.borrow().active().is_some_and(|segment| segment.busy.get() && segment.on_disk.get())
-            };
-            most_busy = most_busy.max(logs.iter().filter(is_writing).count());
-            store.clock.sleep(std::time::Duration::from_micros(20)).await;
-        }
-        assert_eq!(most_busy, 1);
+        let logs = filled_together(&store).await;
+        assert_eq!(most_flushed_at_once(&store, &logs, 16 * machine.limits.flush_bytes).await, 1);
+    });
+}
+
+#[test]
+fn flushes_that_already_wait_hurry_when_the_store_closes() {
+    machine(4).live(Crash::PowerCut, async |machine, store| {
+        let logs = filled_together(&store).await;
+        assert_eq!(most_flushed_at_once(&store, &logs, machine.limits.flush_bytes).await, 1);
+        let (closed, most) =
+            futures::join!(store.close(), most_flushed_at_once(&store, &logs, 8 * machine.limits.flush_bytes));
+        closed.unwrap();
+        assert!(most >= 12, "{most}");
     });
 }
 
