@@ -11,12 +11,12 @@ use crate::runtime::{AlignedBuf, Clock, Disk, read_file, replace_file};
 
 pub(super) const JOURNALS: &str = "__journal";
 
-pub(super) fn layout_path(data_dir: &Path) -> PathBuf {
+fn layout_path(data_dir: &Path) -> PathBuf {
     data_dir.join(JOURNALS).join("layout")
 }
 
 /// Whether a name in a data directory is that of a partition's folder.
-pub(super) fn is_partition(name: &str) -> bool {
+fn is_partition(name: &str) -> bool {
     name.rsplit_once('-').is_some_and(|(_, number)| number.parse::<u32>().is_ok())
 }
 
@@ -102,7 +102,7 @@ impl Layout {
     ) -> Result<Rc<Store>, StorageError> {
         let store = self.store(disk, clock, limits, shard);
         // After `kill -9`, the checkpoint that frees a journal file may not be durable yet.
-        disk.sync_dir(&store.home).await?;
+        disk.sync_dir(&store.home).await.map_err(|error| StorageError::unreadable(&store.home, error))?;
         let replayed = store.replay().await?;
         store.resume(replayed).await?;
         Ok(store)

@@ -137,6 +137,7 @@ impl LogFile {
         let (current, frames) = match File::options().read(true).write(true).open(&path) {
             Ok(file) => recover(file, &path)?,
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                tracing::info!("there is no {}, so this controller starts without metadata", path.display());
                 (directory.install(&first_snapshot)?, vec![StoredFrame { offset: BLOCK, payload: first_snapshot }])
             }
             Err(error) => return Err(LogError::io("open", &path)(error)),

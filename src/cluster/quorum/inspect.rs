@@ -26,5 +26,7 @@ fn check(bytes: &[u8]) -> Result<(), (usize, String)> {
     contents.frames.into_iter().try_for_each(|at| {
         let applied = postcard::from_bytes(&bytes[at.clone()]).ok().and_then(|frame| store.apply(frame));
         applied.ok_or_else(|| (at.start / BLOCK * BLOCK, "the frame is intact, but this release cannot read it".into()))
-    })
+    })?;
+    // The start that found none has made an empty one.
+    store.founding.map(drop).ok_or_else(|| (0, "it holds no metadata: the file was lost, and made anew".into()))
 }

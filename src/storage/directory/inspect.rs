@@ -25,9 +25,6 @@ pub fn lock_to_read(path: &Path) -> Result<(Option<File>, Option<StorageError>),
         Err(TryLockError::Error(error)) => return Err(refuse(path, error)),
     }
     let cause = match parse_identity(path) {
-        Ok(Some(it)) if !it.directories.is_empty() && !it.directories.contains(&it.directory_id) => {
-            Some("directory.id is not among the directories".into())
-        }
         Ok(_) => None,
         Err(IdentityError::Unreadable(cause)) => Some(cause),
         Err(newer) => return Err(refuse(path, newer)),

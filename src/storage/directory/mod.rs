@@ -40,6 +40,17 @@ struct Identity {
     directories: BTreeSet<String>,
 }
 
+impl Identity {
+    /// Without `directories`, which the operator deletes to give one up.
+    fn checked_lines(&self) -> String {
+        format!("cluster.id={}\nnode.id={}\ndirectory.id={}\n", self.cluster_id, self.node_id, self.directory_id)
+    }
+
+    fn checksum(&self) -> u32 {
+        crc32c::crc32c(self.checked_lines().as_bytes())
+    }
+}
+
 struct Claimed {
     path: PathBuf,
     identity: Option<Identity>,
@@ -76,10 +87,12 @@ impl DataDirectories {
                 return Err(refuse(path, cause));
             }
             if let Some(missing) = identity.iter().flat_map(|it| &it.directories).find(|id| !present.contains(id)) {
+                let empty = claimed.iter().filter(|one| one.identity.is_none());
+                let empty: String = empty.map(|one| format!("; {} is empty", one.path.display())).collect();
                 let cause = format!(
-                    "it was used together with a directory (directory.id={missing}) that is now empty or not in \
-                     log.dirs. Mount or list it; or, to give up its partitions' records, delete the `directories` \
-                     line from {IDENTITY} in each remaining directory"
+                    "its {IDENTITY} lists a directory (directory.id={missing}) that is now empty or not in \
+                     log.dirs{empty}. Mount or list it; or, to give up its partitions' records, delete the \
+                     `directories` line from {IDENTITY} in each remaining directory"
                 );
                 return Err(refuse(path, cause));
             }
@@ -146,8 +159,7 @@ fn refuse_kafkas(path: &Path) -> Result<(), DirectoryError> {
             path,
             format!(
                 "Apache Kafka wrote it (it holds {sign}), and it is left untouched. Set log.dirs to an empty \
-                 directory. Topics have to be copied from the running Kafka cluster, by a client for now: this \
-                 version does not have `corelane import` yet"
+                 directory. `corelane import` copies the topics from the running Kafka cluster"
             ),
         )),
         _ => Ok(()),
@@ -178,8 +190,8 @@ enum IdentityError {
     #[error("{IDENTITY}: {0}")]
     Unreadable(String),
     #[error(
-        "its format version is {0}, and this Corelane reads version {FORMAT_VERSION}; use a newer one. The directory \
-         is left as it is"
+        "{IDENTITY} says that its format version is {0}, and this Corelane reads version {FORMAT_VERSION}; use a newer \
+         one. The directory is left as it is"
     )]
     Newer(u32),
 }
@@ -203,21 +215,28 @@ fn parse_identity(path: &Path) -> Result<Option<Identity>, IdentityError> {
         _ => return Err(unreadable(&"format.version is not one that any Corelane wrote")),
     }
     let directories = field("directories").unwrap_or_default();
-    Ok(Some(Identity {
+    let identity = Identity {
         cluster_id: required("cluster.id")?,
         node_id: required("node.id")?.parse().map_err(|_| unreadable(&"node.id is not a number"))?,
         directory_id: required("directory.id")?,
         directories: directories.split(',').filter(|id| !id.is_empty()).map(String::from).collect(),
-    }))
+    };
+    if field("crc").is_some_and(|crc| crc != identity.checksum().to_string()) {
+        return Err(unreadable(&"its checksum is wrong; restore it, or correct it and delete its `crc` line"));
+    }
+    if !identity.directories.is_empty() && !identity.directories.contains(&identity.directory_id) {
+        return Err(unreadable(&"directory.id is not among the directories; restore it, or correct that line"));
+    }
+    Ok(Some(identity))
 }
 
 fn write_identity(path: &Path, identity: &Identity) -> io::Result<()> {
-    let Identity { cluster_id, node_id, directory_id, directories } = identity;
-    let directories = Vec::from_iter(directories.iter().map(String::as_str)).join(",");
+    let directories = Vec::from_iter(identity.directories.iter().map(String::as_str)).join(",");
     let temporary = path.join(IDENTITY).with_extension("new");
     let mut file = File::create(&temporary)?;
-    write!(file, "format.version={FORMAT_VERSION}\ncluster.id={cluster_id}\nnode.id={node_id}\n")?;
-    write!(file, "directory.id={directory_id}\ndirectories={directories}\n")?;
+    // The checksum comes first, so that a shortened file still has it.
+    write!(file, "format.version={FORMAT_VERSION}\ncrc={}\n", identity.checksum())?;
+    writeln!(file, "{}directories={directories}", identity.checked_lines())?;
     file.sync_all()?;
     fs::rename(temporary, path.join(IDENTITY))?;
     File::open(path)?.sync_all()

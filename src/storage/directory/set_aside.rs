@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::clean_stop::MARKER;
 use super::{DataDirectories, DirectoryError, IDENTITY, Identity, JOURNALS, LOCK, refuse};
-use crate::storage::layout::{is_partition, layout_path};
+use crate::storage::offline::would_start_afresh;
 
 const STAYING: [&str; 6] = [LOCK, IDENTITY, MARKER, JOURNALS, "__metadata", "lost+found"];
 
@@ -31,7 +31,12 @@ impl DataDirectories {
     pub fn renew_emptied(&mut self, log_dirs: &[PathBuf]) -> Result<(), DirectoryError> {
         for path in log_dirs {
             let was_adopted = self.claimed.iter().any(|one| one.path == *path && one.identity.is_some());
-            if was_adopted && is_empty(path).map_err(|error| refuse(path, error))? {
+            if was_adopted && would_start_afresh(path) {
+                tracing::warn!(
+                    "{} has its {IDENTITY}, but no journal and no partition; it counts as a new disk, and any records \
+                     that only it held are lost",
+                    path.display()
+                );
                 self.renew_id(path)?;
             }
         }
@@ -50,15 +55,6 @@ impl DataDirectories {
         }
         Ok(())
     }
-}
-
-/// Whether the stores would start afresh in it.
-fn is_empty(path: &Path) -> io::Result<bool> {
-    if layout_path(path).try_exists()? {
-        return Ok(false);
-    }
-    let entries = fs::read_dir(path)?.collect::<io::Result<Vec<_>>>()?;
-    Ok(!entries.iter().any(|entry| is_partition(&entry.file_name().to_string_lossy())))
 }
 
 /// `claimed` may name a directory inside this one, as `metadata.log.dir` can.

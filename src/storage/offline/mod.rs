@@ -7,6 +7,8 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use futures::executor::block_on;
+
 use self::devices::{HastyClock, ReadOnlyDisk};
 use super::directory::{DirectoryError, lock_to_read};
 use super::index::Index;
@@ -34,6 +36,11 @@ pub struct OfflineSegment<'a> {
     segment: Rc<Segment>,
 }
 
+/// Whether the stores would find nothing of an earlier life in it.
+pub(super) fn would_start_afresh(data_dir: &Path) -> bool {
+    block_on(Layout::read(&ReadOnlyDisk, data_dir)) == Ok(None)
+}
+
 impl OfflineDirectory {
     /// Refuses what is no data directory, has a newer format, or is in use.
     pub fn open(path: &Path) -> Result<Self, DirectoryError> {
@@ -47,7 +54,6 @@ impl OfflineDirectory {
 
     /// Each is replayed when its turn comes, and holds its journal in memory.
     pub fn stores(&self) -> impl Iterator<Item = Result<OfflineStore, StorageError>> {
-        use futures::executor::block_on;
         let (disk, clock): (Rc<dyn Disk>, Rc<dyn Clock>) = (Rc::new(ReadOnlyDisk), Rc::new(HastyClock));
         let limits = Limits::new(64 << 20, 16, i64::MAX);
         let layout = block_on(Layout::read(&*disk, &self.path));
