@@ -1,6 +1,7 @@
 """What reaches the disk, and what comes back from it."""
 
 import errno
+import os
 import random
 import re
 import shutil
@@ -128,6 +129,23 @@ def test_offsets_by_time_across_segments_whatever_became_of_the_indexes(make_bro
         wait_until(lambda: all(f"{index} is damaged" in broker.log() for index in indexes), "each index to be named")
 
 
+def test_a_shortened_segment_is_served_up_to_its_end_though_it_is_spliced(make_broker):
+    broker, values = make_broker().start(), [bytes([n]) * 100_000 for n in range(12)]
+    with broker.connect() as raw:
+        topic = raw.create_topic(SMALL_SEGMENTS)
+        fill(raw, topic, values)
+    broker.stop()
+    file = broker.segments(topic)[0]
+    os.truncate(file, 550_000)
+    with broker.start().connect() as raw:
+        served = []
+        while not (part := raw.fetch(raw.await_topic(topic), len(served))).error_code:
+            served += values_of(decode_batches(part.records))
+        assert (served, part.error_code) == (values[:5], ErrorCode.corrupt_message)
+        assert f"{file} is damaged at byte 550000: the file ends here" in broker.log()
+        assert values_of(decode_batches(raw.fetch(topic, 10).records)) == values[10:]
+
+
 def test_a_segment_rolls_by_age(broker, raw):
     topic = raw.create_topic({"segment.ms": 100})
 
@@ -212,7 +230,7 @@ def test_a_missing_log_dir_is_not_taken_for_empty_partitions(make_broker, tmp_pa
     unmounted.mkdir()
     status, output = broker.start_and_fail()
     assert status in (1, 2)
-    assert "log.dirs" in output
+    assert f"not in log.dirs; {unmounted} is empty" in output
     shutil.rmtree(unmounted)
     elsewhere.rename(unmounted)
     with broker.start().connect() as raw:

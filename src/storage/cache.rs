@@ -124,6 +124,9 @@ impl Store {
                 opened => opened?,
             },
         };
+        if !segment.measured.get() {
+            log.measure(segment, &*file).await;
+        }
         self.cache_file(segment, file.clone());
         Ok(file)
     }

@@ -16,7 +16,7 @@ pub enum StorageError {
 }
 
 impl StorageError {
-    pub(super) fn damaged(file: &Path, position: u64, cause: impl ToString) -> Self {
+    pub fn damaged(file: &Path, position: u64, cause: impl ToString) -> Self {
         Self::Damaged { file: file.to_owned(), position, cause: cause.to_string() }
     }
 

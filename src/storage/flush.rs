@@ -114,7 +114,13 @@ impl Store {
     async fn protect_last_block(&self, log: &Rc<Log>, segment: &Rc<Segment>) -> Result<(), StorageError> {
         let hole_end = segment.written.get();
         let position = align_down(hole_end);
-        let bytes = log.read_range(segment, position..hole_end).await?.to_vec();
+        // A failure to open it may pass, and is no damage.
+        self.segment_file(log, segment).await?;
+        // Trying a bad sector again would hold up the checkpoint, and so every partition.
+        let bytes = match log.read_range(segment, position..hole_end).await {
+            Err(StorageError::Io(cause)) => Err(StorageError::damaged(&log.segment_path(segment), position, cause))?,
+            read => read?.to_vec(),
+        };
         if segment.retired.get() {
             return Ok(());
         }

@@ -27,7 +27,7 @@ impl Point {
     }
 }
 
-/// Every batch from `from` on begins less than one interval after a point.
+/// Every batch from `from` on begins less than one interval after a point, unless the segment is damaged.
 #[derive(Debug, Default)]
 pub struct Index {
     points: Vec<Point>,
@@ -82,6 +82,19 @@ impl Index {
 
     pub fn last_point(&self) -> Option<Point> {
         self.points.last().copied()
+    }
+
+    /// For a scan that met damage. A wrong offset shows only at the next batch, so the last point may hold one.
+    pub fn doubt_last_point(&mut self, start_of_segment: Point) {
+        self.points.pop();
+        if self.points.is_empty() {
+            self.points.push(start_of_segment);
+        }
+    }
+
+    /// Gives the next batch a point, so that it is found without passing those before it.
+    pub fn point_at_next(&mut self) {
+        self.last_position = None;
     }
 
     /// Completes the index with `earlier`, which covers the segment from its start to `from` or beyond.

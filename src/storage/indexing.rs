@@ -30,14 +30,11 @@ impl Log {
             .filter(|(_, covered)| covered.generation == info.generation && covered.size <= info.size)
             .unwrap_or((Index::default(), nothing));
         segment.index_saved.set(covered.size);
-        if covered.size < segment.index.borrow().from() {
-            // From the last point, since only there is the offset known.
-            let mut next = index.last_point().unwrap_or(Point { offset: info.base, position: 0, timestamp_before: -1 });
-            while next.position < segment.index.borrow().from() {
-                self.scan(segment, &mut index, &mut next).await?;
-            }
-        }
+        let is_whole = covered.size >= segment.index.borrow().from() || self.scan_rest(segment, &mut index).await?;
         segment.index.borrow_mut().prepend(index);
+        if !is_whole {
+            segment.index.borrow_mut().point_at_next();
+        }
         store.cache_index(segment);
         if info.sealed {
             store.save_index_later(self, segment);
@@ -58,10 +55,29 @@ impl Log {
         None
     }
 
+    /// Returns false if damage ended it. The index then leads to the records before, and other reads meet the damage.
+    async fn scan_rest(&self, segment: &Rc<Segment>, index: &mut Index) -> Result<bool, StorageError> {
+        let start = Point { offset: segment.info.get().base, position: 0, timestamp_before: -1 };
+        // From the last point, since only there is the offset known.
+        let mut next = index.last_point().unwrap_or(start);
+        while next.position < segment.index.borrow().from() {
+            let Err(error) = self.scan(segment, index, &mut next).await else { continue };
+            if matches!(error, StorageError::Damaged { .. }) {
+                self.announce_damage(segment, &error);
+            }
+            if !self.is_damaged(segment) {
+                return Err(error);
+            }
+            index.doubt_last_point(start);
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
     /// Extends `index` by one read's worth of the segment. `next` is a batch's position, and its least offset.
     async fn scan(&self, segment: &Rc<Segment>, index: &mut Index, next: &mut Point) -> Result<(), StorageError> {
         let (from, interval) = (next.position, self.store().limits.index_interval);
-        let window = self.read_range(segment, from..segment.size().min(from + SCAN_BYTES)).await?;
+        let window = self.read_window(segment, from, SCAN_BYTES).await?;
         while next.position == from || next.position + HEADER_LEN as u64 <= from + window.len() as u64 {
             let bytes = &window[(next.position - from) as usize..];
             let header = self.header_in(segment, bytes, next.position, next.offset)?;
@@ -146,7 +162,7 @@ impl Store {
 
     /// An index is derived data, so its file is not synced, and a failure costs only a scan.
     async fn save_index(&self, log: &Rc<Log>, segment: &Rc<Segment>) {
-        if !self.index_is_worth_saving(segment) || log.load_index(segment).await.is_err() {
+        if !self.index_is_worth_saving(segment) || log.load_index(segment).await.is_err() || log.is_damaged(segment) {
             return;
         }
         let info = segment.info.get();
@@ -164,7 +180,11 @@ impl Store {
             self.disk.open(&path, OpenMode::Create).await?.write_at(0, vec![contents]).await
         };
         // Counted as saved either way, or a full disk would make this spin.
-        let _ = write.await;
+        if let Err(error) = write.await
+            && !segment.retired.get()
+        {
+            tracing::warn!("{error}; the index will be rebuilt from its segment");
+        }
         segment.index_saved.set(info.size);
         if segment.retired.get() {
             let _ = self.disk.remove(&path).await;

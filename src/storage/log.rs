@@ -1,6 +1,7 @@
 //! One partition's log: appending, and how far the appends have come.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
 use std::rc::{Rc, Weak};
@@ -47,7 +48,8 @@ pub struct Log {
     pub(super) frozen: Cell<bool>,
     /// Why one of its files cannot be written. It then takes no appends, and checkpoints carry its tail.
     pub(super) offline: RefCell<Option<StorageError>>,
-    pub(super) damaged_from: Cell<Option<i64>>,
+    /// The base offsets of the segments that were found damaged.
+    pub(super) damaged: RefCell<BTreeSet<i64>>,
     pub(super) written: Cell<Progress>,
     pub(super) synced: Cell<Progress>,
     appended_bytes: Cell<u64>,
@@ -73,7 +75,7 @@ impl Log {
             appended_ms: Cell::new(now_ms),
             frozen: Cell::new(false),
             offline: RefCell::new(None),
-            damaged_from: Cell::new(None),
+            damaged: RefCell::default(),
             written: Cell::new(end),
             synced: Cell::new(end),
             appended_bytes: Cell::new(0),
@@ -207,6 +209,15 @@ impl Log {
         }
     }
 
+    /// Maintenance forgets the tails of a log that is offline.
+    pub(super) fn go_online(self: &Rc<Self>) {
+        if self.offline.take().is_some() {
+            for segment in self.state.borrow().segments.iter().filter(|segment| segment.unsettled.take()) {
+                self.store().settle_later(self, segment);
+            }
+        }
+    }
+
     /// Adds a batch whose offset, at or after the end, is already stamped. Callers first wait for `Store::room`.
     pub fn append(
         self: &Rc<Self>,
@@ -270,6 +281,7 @@ impl Log {
         store.journal_appends(self, None);
         let sequence = store.journal.add_change(self.id, change);
         self.state.borrow_mut().apply(sequence, change, &store.tail_memory);
+        self.forget_damage_of_dropped();
         store.journal.enlist(self, 0, Urgency::Now)
     }
 }

@@ -15,8 +15,9 @@ use super::{Log, Replacement, StorageError};
 use crate::record::{Batch, BatchHeader, batches};
 use crate::runtime::{AlignedBuf, File, OpenMode, align_down};
 
-/// Not a staged name until it is whole, since the cleaner removes those that it does not know.
-const DRAFT: &str = "mending";
+/// No staged name until it is whole, since the cleaner removes those that it does not know. One that a crash
+/// leaves goes with its segment.
+pub(super) const DRAFT: &str = "mending";
 const WRITE_BYTES: usize = 1 << 20;
 
 /// Another replica of the same partition.
@@ -34,51 +35,39 @@ pub enum MendError {
 }
 
 impl Log {
-    /// Has the observer look at the log's health, if `error` is about damage to a segment.
-    pub(super) fn report_damage(&self, error: &StorageError) {
-        self.note_damage(error);
-        if self.damaged_from().is_some() {
-            self.report_progress();
-        }
-    }
-
-    /// Mends the segment that was found damaged, and then any later one that proves to be. One call at a time.
+    /// Mends the segments that were found damaged, and any later one that proves to be. One call at a time.
     pub async fn mend(self: &Rc<Self>, lenders: &[impl Lender]) -> Result<(), MendError> {
-        let mut presumed = None;
-        while let Some(from) = self.damaged_from() {
-            let segment = self.state.borrow().segment_for(from).cloned();
-            // What a reader reported is in the file, even if the cache or a descriptor still hides it.
-            if let Some(segment) = &segment
-                && (presumed != Some(from) || self.has_fault(segment).await)
+        self.check_files().await;
+        let mut checked_below = None;
+        while let Some(segment) = self.next_to_check(checked_below) {
+            if !self.is_damaged(&segment)
+                && let Some(fault) = self.find_fault(&segment).await
             {
-                self.rewrite(segment, lenders).await?;
+                self.announce_damage(&segment, &fault);
             }
-            if self.damaged_from() == Some(from) {
-                let end = segment.map_or(i64::MAX, |segment| segment.info.get().end);
-                presumed = self.state.borrow().segment_for(end).map(|next| next.info.get().base);
-                self.damaged_from.set(presumed);
+            // What a reader reported is in the file, even if the cache or a descriptor still hides it.
+            if self.is_damaged(&segment) {
+                self.rewrite(&segment, lenders).await?;
             }
+            checked_below = Some(segment.info.get().end);
         }
         self.go_online();
         Ok(())
     }
 
-    async fn has_fault(&self, segment: &Rc<Segment>) -> bool {
-        let may_lack_file = self.is_offline() && segment.unsettled.get();
-        may_lack_file || Scrub::new(self, segment.clone()).first_fault().await.is_some()
+    fn next_to_check(&self, checked_below: Option<i64>) -> Option<Rc<Segment>> {
+        let from = self.damaged_from().into_iter().chain(checked_below).min()?;
+        self.state.borrow().segment_for(from).cloned()
     }
 
-    /// Maintenance forgets the tails of a log that is offline.
-    fn go_online(self: &Rc<Self>) {
-        if self.offline.take().is_some() {
-            for segment in self.state.borrow().segments.iter().filter(|segment| segment.unsettled.take()) {
-                self.store().settle_later(self, segment);
-            }
-        }
+    async fn find_fault(&self, segment: &Rc<Segment>) -> Option<StorageError> {
+        // Its file may be missing, though the tail has all of it.
+        let may_lack_file = self.offline.borrow().clone().filter(|_| segment.unsettled.get());
+        if may_lack_file.is_some() { may_lack_file } else { Scrub::new(self, segment.clone()).first_fault().await }
     }
 
     async fn rewrite(self: &Rc<Self>, segment: &Rc<Segment>, lenders: &[impl Lender]) -> Result<(), MendError> {
-        let (store, path) = (self.store(), self.directory().join(DRAFT));
+        let (store, path) = (self.store(), self.file_path(segment.info.get().base, DRAFT));
         let file = self.begin_draft(segment, &path).await?;
         let (token, _) = uuid::Uuid::new_v4().as_u64_pair();
         let replacement = Replacement::new(&segment.info.get(), token, store.limits.index_interval);
@@ -192,11 +181,14 @@ impl Log {
         let store = self.store();
         let _files = store.file_work.reserve(1).await;
         self.check_mendable(old)?;
-        store.disk.rename(draft, &new.staged_path(&self.directory())).await?;
-        store.sync_directory(&self.directory()).await?;
         // No round may still count on the old file.
         store.marked_barrier().await?;
-        self.check_mendable(old)?;
+        let staged = new.staged_path(&self.directory());
+        store.disk.rename(draft, &staged).await?;
+        if let Err(error) = store.sync_directory(&self.directory()).await.and_then(|()| self.check_mendable(old)) {
+            let _ = store.disk.remove(&staged).await;
+            return Err(error);
+        }
         self.swap(1, new).await
     }
 }

@@ -7,9 +7,9 @@ use bytes::Bytes;
 
 use super::index::{Index, Point};
 use super::segment::{Segment, SegmentInfo};
-use super::{Log, ReadError, StorageError};
+use super::{Log, MISPLACED, ReadError, StorageError};
 use crate::record::{Batch, BatchHeader, HEADER_LEN};
-use crate::runtime::{FileRegion, align_down, align_up};
+use crate::runtime::{BLOCK, FileRegion, align_down, align_up};
 
 #[derive(Clone, Copy, Debug)]
 pub struct ReadLimits {
@@ -140,6 +140,9 @@ impl Log {
     ) -> Result<Records, StorageError> {
         let (start, first) = self.locate(segment, offset).await?;
         let Some(room) = room_for(&first, limits) else { return Ok(nothing_fits(&first, limits)) };
+        if !self.is_believable(segment, start, &first).await {
+            return Err(StorageError::damaged(&self.segment_path(segment), start, MISPLACED));
+        }
         let (info, store) = (segment.info.get(), self.store());
         store.note_cache_miss(segment);
         let mut end = info.size.min(start + room);
@@ -151,7 +154,10 @@ impl Log {
             && !(spliced_from..spliced_to).contains(&start)
             && self.state.borrow().facts.staged.is_empty()
             && end - start >= store.limits.splice_bytes
-            && let Some(file) = store.disk.open_for_splice(&self.segment_path(segment)).await?
+            && !self.is_damaged(segment)
+            && let path = self.segment_path(segment)
+            && let Some(file) =
+                store.disk.open_for_splice(&path).await.map_err(|error| StorageError::unreadable(&path, error))?
         {
             // Ending on a known boundary spares the client a partial batch, and the next read a search.
             let boundary = segment.index.borrow().last_within(limits.below, end);
@@ -170,11 +176,12 @@ impl Log {
             });
         }
         // With the header after the last batch, which vouches for its offset.
-        let bytes = self.read_range(segment, start..info.size.min(end + HEADER_LEN as u64)).await?;
+        let ahead = info.size.min(end + HEADER_LEN as u64);
+        let bytes = self.read_ahead(segment, start..start + first.size() as u64, ahead).await?;
         let overlaps_next = |header: &BatchHeader, at: usize| {
             BatchHeader::parse(&bytes[at + header.size()..]).is_ok_and(|after| after.base_offset < header.next_offset())
         };
-        let (mut next, mut len, wanted) = (first.base_offset, 0, (end - start) as usize);
+        let (mut next, mut len, wanted) = (first.base_offset, 0, bytes.len().min((end - start) as usize));
         while len + HEADER_LEN <= wanted {
             match self.checked_batch(segment, &bytes[len..wanted], start + len as u64, next) {
                 Ok(Some(header)) if header.base_offset > next && overlaps_next(&header, len) => break,
@@ -294,9 +301,7 @@ impl Log {
             let file = self.store().segment_file(self, segment).await?;
             let stored = file.read_at(from, (align_up(split) - from) as usize).await.inspect_err(|error| {
                 // The client may try again, while a bad sector is mended like any damage.
-                if !segment.retired.get() {
-                    self.report_damage(&StorageError::damaged(&self.segment_path(segment), from, error));
-                }
+                self.announce_damage(segment, &StorageError::damaged(&self.segment_path(segment), from, error));
             })?;
             let stored_end = from + stored.len() as u64;
             if stored_end < split {
@@ -306,6 +311,28 @@ impl Log {
             pieces.insert(0, stored.slice((range.start - from) as usize..(split - from) as usize));
         }
         Ok(Records { pieces, ..Records::default() }.into_bytes())
+    }
+
+    /// The bytes of `needed`, and those up to `ahead` that can be read: a fault may lie between.
+    pub(super) async fn read_ahead(
+        &self,
+        segment: &Rc<Segment>,
+        needed: Range<u64>,
+        ahead: u64,
+    ) -> Result<Bytes, StorageError> {
+        let mut more = ahead.saturating_sub(needed.end);
+        loop {
+            match self.read_range(segment, needed.start..needed.end + more).await {
+                Err(_) if more > 0 => more = if more > BLOCK as u64 { more / 4 } else { 0 },
+                read => return read,
+            }
+        }
+    }
+
+    /// From a header on, at most `len` bytes.
+    pub(super) async fn read_window(&self, segment: &Rc<Segment>, from: u64, len: u64) -> Result<Bytes, StorageError> {
+        let size = segment.size();
+        self.read_ahead(segment, from..size.min(from + HEADER_LEN as u64), size.min(from + len)).await
     }
 
     pub fn max_timestamp(&self) -> Option<i64> {
@@ -417,8 +444,8 @@ impl<'a> Walk<'a> {
     async fn next(&mut self) -> Result<(u64, BatchHeader), StorageError> {
         let position = self.position;
         if position + HEADER_LEN as u64 > self.window_at + self.window.len() as u64 {
-            let end = position + self.log.store().limits.index_interval + HEADER_LEN as u64;
-            self.window = self.log.read_range(self.segment, position..end.min(self.segment.size())).await?;
+            let len = self.log.store().limits.index_interval + HEADER_LEN as u64;
+            self.window = self.log.read_window(self.segment, position, len).await?;
             self.window_at = position;
         }
         let bytes = &self.window[(position - self.window_at) as usize..];

@@ -109,6 +109,7 @@ impl Log {
         let (store, Replacement { info, token, index, .. }) = (self.store(), output);
         let info = SegmentInfo { generation: store.journal.next_sequence(), ..info };
         self.change(&Change::Replace { count, info, token });
+        self.damaged.borrow_mut().remove(&info.base);
         let new = self.state.borrow().segments.iter().find(|segment| segment.info.get() == info).cloned();
         if let Some(segment) = new {
             segment.index.replace(index);

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::segment::{Claim, Segment};
+use super::segment::Claim;
 use super::state::Change;
 use super::{Log, StorageError, Ticket};
 
@@ -63,46 +63,6 @@ impl Log {
     pub fn note_epoch(self: &Rc<Self>, epoch: i32, offset: i64) {
         if self.epoch_at(i64::MAX).is_none_or(|latest| latest < epoch) {
             self.change(&Change::Epoch { epoch, offset });
-        }
-    }
-
-    /// The base offset of the first segment that was found damaged.
-    pub fn damaged_from(&self) -> Option<i64> {
-        self.damaged_from.get()
-    }
-
-    /// Remembers the segment, if `error` is about damage to one.
-    pub fn note_damage(&self, error: &StorageError) {
-        let StorageError::Damaged { file, .. } = error else { return };
-        let state = self.state.borrow();
-        if let Some(segment) = state.segments.iter().find(|segment| self.segment_path(segment) == *file) {
-            let base = segment.info.get().base;
-            self.damaged_from.set(Some(self.damaged_from().map_or(base, |known| known.min(base))));
-        }
-    }
-
-    /// Looks for segment files that are missing or too short, without reading any.
-    pub async fn check_files(&self) {
-        let segments: Vec<_> = self.state.borrow().segments.iter().cloned().collect();
-        for segment in segments.iter().filter(|segment| segment.on_disk.get() && segment.durable.get() > 0) {
-            match self.check_file(segment).await {
-                Err(error @ StorageError::Damaged { .. }) if !segment.retired.get() => {
-                    tracing::error!("{error}");
-                    return self.note_damage(&error);
-                }
-                _ => {}
-            }
-        }
-    }
-
-    async fn check_file(&self, segment: &Rc<Segment>) -> Result<(), StorageError> {
-        let durable = segment.durable.get();
-        match self.store().segment_file(self, segment).await?.size().await? {
-            size if size < durable => {
-                let cause = format!("the file ends here, and should have {durable} bytes");
-                Err(StorageError::damaged(&self.segment_path(segment), size, cause))
-            }
-            _ => Ok(()),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use super::segment::{Segment, SegmentInfo};
-use super::{Log, StorageError};
+use super::{Log, MISPLACED, StorageError};
 use crate::record::{BatchHeader, HEADER_LEN};
 use crate::runtime::{BLOCK, align_down};
 
@@ -93,7 +93,7 @@ impl<'a> Scrub<'a> {
         }
         let header = self.log.header_in(&self.segment, &rest, position, self.offset).map_err(Miss::Unsound)?;
         let end = position + header.size() as u64;
-        if end > self.info.size {
+        if end > self.info.size || !self.log.is_believable(&self.segment, position, &header).await {
             return Err(self.misplaced());
         }
         let bytes = self.bytes_from(position, header.size()).await?.slice(..header.size());
@@ -113,21 +113,17 @@ impl<'a> Scrub<'a> {
     }
 
     fn misplaced(&self) -> Miss {
-        let cause = "a batch's length or offset does not fit its place in the segment";
-        Miss::Unsound(StorageError::damaged(&self.log.segment_path(&self.segment), self.position, cause))
+        Miss::Unsound(StorageError::damaged(&self.log.segment_path(&self.segment), self.position, MISPLACED))
     }
 
     /// At least `len` bytes, which must be inside the segment.
     async fn bytes_from(&mut self, position: u64, len: usize) -> Result<Bytes, Miss> {
         let needed = position + len as u64;
         if position < self.window_at || needed > self.window_at + self.window.len() as u64 {
-            let ahead = self.info.size.min(position + WINDOW_BYTES).max(needed);
+            let ahead = self.info.size.min(position + WINDOW_BYTES);
             self.log.store().clock.yield_now().await;
-            self.window = match self.log.read_range(&self.segment, position..ahead).await {
-                Ok(window) => window,
-                // The fault may lie further on.
-                Err(_) => self.log.read_range(&self.segment, position..needed).await.map_err(Miss::Unreadable)?,
-            };
+            self.window =
+                self.log.read_ahead(&self.segment, position..needed, ahead).await.map_err(Miss::Unreadable)?;
             self.window_at = position;
         }
         Ok(self.window.slice((position - self.window_at) as usize..))

@@ -47,6 +47,8 @@ pub struct Segment {
     pub allocated: Cell<u64>,
     /// Whether the file and its directory entries are durable.
     pub on_disk: Cell<bool>,
+    /// Whether the file's length has been compared with `durable`.
+    pub measured: Cell<bool>,
     /// Whether a task is writing to the file.
     pub busy: Cell<bool>,
     /// Set once the log has dropped or replaced this segment; its name may then belong to another.
@@ -77,6 +79,7 @@ impl Segment {
             durable: Cell::new(durable),
             allocated: Cell::new(0),
             on_disk: Cell::new(on_disk),
+            measured: Cell::new(durable == 0),
             busy: Cell::new(false),
             retired: Cell::new(false),
             unsettled: Cell::new(false),

@@ -3,13 +3,14 @@
 use std::io::ErrorKind;
 use std::rc::Rc;
 
+use super::mend::DRAFT;
 use super::replace::staged_path;
 use super::segment::Segment;
 use super::state::Change;
 use super::{Log, StorageError, Store};
 
 /// The extensions of the files that are derived from a segment.
-const DERIVED: [&str; 2] = ["index", "keys"];
+const DERIVED: [&str; 3] = ["index", "keys", DRAFT];
 
 struct Due {
     log: Rc<Log>,

@@ -16,12 +16,6 @@ impl Log {
             return Ok(self.ticket());
         }
         let ticket = self.change(&Change::Start { offset });
-        if self
-            .damaged_from()
-            .is_some_and(|from| self.state.borrow().segments.iter().all(|it| it.info.get().base != from))
-        {
-            self.damaged_from.set(None);
-        }
         self.store().sweep_later(self);
         Ok(ticket)
     }
@@ -57,14 +51,13 @@ impl Log {
             return Err(StorageError::Closed);
         }
         self.change(&Change::Truncate { end, kept, reopened });
-        if self.damaged_from().is_some_and(|from| from >= end) {
-            self.damaged_from.set(None);
-            self.offline.take();
-        }
         self.written.set(self.appended());
         self.synced.set(self.appended());
         // Only now may the bytes that were cut off be overwritten.
         store.marked_barrier().await?;
+        if self.damaged_from().is_none() {
+            self.go_online();
+        }
         if let Some(active) = self.state.borrow().active() {
             store.settle_later(self, active);
         }

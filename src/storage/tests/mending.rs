@@ -1,18 +1,19 @@
 //! Mending segments from other replicas.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::rc::Rc;
 
 use bytes::Bytes;
 
+use super::damage::shorten;
 use super::faults::{files_named, fill_and_close};
 use super::{Machine, append, read_all, read_once};
 use crate::record::{Batch, BatchHeader, batches};
 use crate::runtime::Disk;
-use crate::storage::simulation::Crash;
-use crate::storage::{Lender, Log, MendError, OfflineSegment, StorageError, Urgency};
+use crate::storage::simulation::{Crash, Stopped};
+use crate::storage::{Lender, Log, MendError, OfflineSegment, Replacement, StorageError, Urgency};
 
 /// Lends a few batches at a time.
 struct Replica {
@@ -81,12 +82,13 @@ fn a_flipped_bit_anywhere_in_a_batch_is_located_and_only_that_batch_is_borrowed(
 }
 
 #[test]
-fn a_bad_sector_is_named_and_mended() {
+fn a_bad_sector_is_mended() {
     let (machine, expected, files) = filled(2);
     machine.disk.spoil_sector(&files[0], 20_000);
     machine.live(Crash::Kill, async move |_, store| {
         let (log, lenders) = (&store.logs()[0], [Replica::new(&expected)]);
-        assert!(read_once(log, 0, 50_000).await.unwrap_err().to_string().contains(files[0].to_str().unwrap()));
+        assert!(read_once(log, 0, 50_000).await.unwrap().len() < 20_000);
+        assert_eq!(log.damaged_from(), Some(0));
         log.mend(&lenders).await.unwrap();
         assert!(read_all(log).await == expected && (4096..8192).contains(&lenders[0].lent.get()));
     });
@@ -95,7 +97,7 @@ fn a_bad_sector_is_named_and_mended() {
 #[test]
 fn a_copy_that_differs_is_not_taken_and_nothing_is_given_up() {
     let (machine, expected, files) = filled(3);
-    machine.disk.put(&files[0], machine.disk.contents(&files[0])[..30_000].to_vec());
+    shorten(&machine.disk, &files[0], 30_000);
     let before: Vec<_> = files.iter().map(|file| machine.disk.contents(file)).collect();
     machine.live(Crash::Kill, async move |machine, store| {
         let log = &store.logs()[0];
@@ -160,5 +162,126 @@ fn a_power_cut_at_any_write_of_a_mending_loses_nothing() {
         if !was_cut {
             return assert!(cut > 10);
         }
+    }
+}
+
+#[test]
+fn files_that_went_before_the_one_that_a_reader_missed_are_mended_too() {
+    let (machine, expected, files) = filled(5);
+    machine.live(Crash::Kill, async move |machine, store| {
+        let log = &store.logs()[0];
+        read_once(log, 0, 50_000).await.unwrap();
+        machine.disk.remove(&log.directory()).await.unwrap();
+        read_once(log, log.end() - 1, 0).await.unwrap_err();
+        log.mend(&[Replica::new(&expected)]).await.unwrap();
+        assert!(files.iter().flat_map(|file| machine.disk.contents(file)).eq(expected));
+    });
+}
+
+#[test]
+fn a_draft_that_a_crash_left_goes_with_its_segment() {
+    let (machine, _, files) = filled(6);
+    machine.disk.put(&files[0].with_extension("mending"), vec![1; 5000]);
+    machine.live(Crash::Kill, async |machine, store| {
+        let log = &store.logs()[0];
+        log.advance_start(log.segments()[1].info.base).unwrap();
+        machine.sleep_ms(1000).await;
+        assert_eq!(files_named(&machine, "mending").len(), 0);
+    });
+}
+
+/// What a log was given, and which offsets it need not have.
+struct Account {
+    given: RefCell<Vec<u8>>,
+    may_lack: RefCell<Range<i64>>,
+    must_lack: Cell<bool>,
+}
+
+/// Does one of the other things that can happen to a log.
+async fn rival(log: &Rc<Log>, account: &Account, rng: &mut fastrand::Rng) {
+    let (store, info) = (log.store(), log.segments()[rng.usize(..3)].info);
+    let may_lack = |offsets| account.may_lack.replace(offsets);
+    let done = match rng.u8(..4) {
+        0 => {
+            for _ in 0..8 {
+                may_lack(log.end()..i64::MAX);
+                let appended = append(log, rng.usize(..12_000), Urgency::Now, &mut account.given.borrow_mut());
+                let Ok(ticket) = appended else { return };
+                store.synced(ticket).await.unwrap();
+            }
+            may_lack(0..0);
+            false
+        }
+        1 => {
+            may_lack(0..info.end);
+            store.synced(log.advance_start(info.end).unwrap()).await.is_ok()
+        }
+        2 => {
+            let headers: Vec<_> = batches(&account.given.borrow()).map(|batch| *batch.unwrap().header()).collect();
+            let offset = if rng.bool() { info.base } else { rng.choice(headers).unwrap().base_offset };
+            may_lack(offset..i64::MAX);
+            log.truncate(offset).await.is_ok()
+        }
+        _ => {
+            may_lack(info.base..info.end);
+            log.replace(&[info.generation], Replacement::new(&info, 1, 1 << 10)).await.unwrap()
+        }
+    };
+    account.must_lack.set(done);
+}
+
+#[test]
+fn a_mending_loses_and_revives_nothing_among_reads_appends_retention_cuts_compaction_and_power_cuts() {
+    for seed in 0..if cfg!(debug_assertions) { 60 } else { 1000 } {
+        let ((machine, given, files), mut rng) = (filled(seed), fastrand::Rng::with_seed(seed));
+        let account = Rc::new(Account { given: given.into(), may_lack: RefCell::new(0..0), must_lack: false.into() });
+        let (alive, shared, file) = (machine.clone(), account.clone(), files[rng.usize(..3)].clone());
+        let outcome = machine.simulation.run(async move {
+            match rng.u8(..3) {
+                0 => alive.disk.flip_bit(&file, 100),
+                1 => shorten(&alive.disk, &file, rng.u64(..20_000)),
+                _ => alive.disk.remove(&file).await.unwrap(),
+            }
+            alive.disk.sync_dir(file.parent().unwrap()).await.unwrap();
+            let log = alive.open(1).await.unwrap().0[0].logs().remove(0);
+            faults(&log).await;
+            alive.disk.halt_after(rng.bool().then(|| rng.u64(..50)));
+            let mend = async {
+                let lenders = || [Replica::new(&shared.given.borrow())];
+                while log.mend(&lenders()).await.is_err() {
+                    alive.sleep_ms(2000).await;
+                }
+            };
+            let read = async {
+                for offset in (0..20).map(|_| alive.simulation.below(400) as i64) {
+                    let read = read_once(&log, offset, 3000).await.unwrap_or_default();
+                    let given = shared.given.borrow();
+                    assert!(
+                        batches(&read)
+                            .flatten()
+                            .all(|one| batches(&given).flatten().any(|it| it.bytes() == one.bytes()))
+                    );
+                }
+            };
+            futures::join!(mend, read, async {
+                alive.sleep_ms(rng.u64(..25)).await;
+                rival(&log, &shared, &mut rng).await
+            });
+        });
+        assert_ne!(outcome, Err(Stopped::Stuck), "seed {seed}");
+        machine.disk.crash(if seed % 3 == 0 { Crash::Kill } else { Crash::PowerCut });
+        let lenders = [Replica::new(&account.given.borrow())];
+        let found = machine.live(Crash::Kill, async move |_, store| {
+            let log = &store.logs()[0];
+            assert!(faults(log).await.is_empty() || outcome.is_err(), "seed {seed}");
+            log.mend(&lenders).await.unwrap();
+            read_all(log).await
+        });
+        let certain = |bytes: &[u8]| -> Vec<u8> {
+            let is_certain = |batch: &Batch<'_>| !account.may_lack.borrow().contains(&batch.header().base_offset);
+            batches(bytes).flatten().filter(is_certain).flat_map(|batch| batch.bytes().to_vec()).collect()
+        };
+        assert!(certain(&found) == certain(&account.given.borrow()), "seed {seed}");
+        assert!(!account.must_lack.get() || certain(&found) == found, "seed {seed}");
     }
 }

@@ -1,5 +1,6 @@
 //! Storage on the simulated disk.
 
+mod damage;
 mod faults;
 mod mending;
 mod model;

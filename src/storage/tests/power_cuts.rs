@@ -68,6 +68,8 @@ impl History {
 /// No crash may look like damage to `corelane log verify`.
 async fn scrub(stores: &Stores) {
     for log in stores.0.iter().flat_map(|store| store.logs()) {
+        log.check_files().await;
+        assert_eq!(log.damaged_from(), None);
         for segment in OfflineSegment::all_of(&log) {
             assert_eq!(segment.scrub().first_fault().await, None);
         }
