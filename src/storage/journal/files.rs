@@ -182,8 +182,11 @@ impl Store {
             return std::future::pending().await;
         }
         files.next_number.set(number + 1);
-        self.disk.rename(&path, &journal_path(&self.home, number)).await.map_err(|error| self.fail(error))?;
+        let named = journal_path(&self.home, number);
+        self.disk.rename(&path, &named).await.map_err(|error| self.fail(error))?;
         self.sync_directory(&self.home).await?;
+        // Errors give the name under which a file was opened.
+        let file = self.disk.open(&named, OpenMode::Existing).await.unwrap_or(file);
         Ok(JournalFile { file, salt, number, filled: size >= wanted })
     }
 

@@ -125,6 +125,9 @@ struct Inner {
     capacity: Cell<Option<u64>>,
     failing_syncs: Cell<bool>,
     failing_writes: Cell<bool>,
+    /// How many writes and syncs succeed before one fails, and which file or directory that was.
+    failing_after: Cell<Option<u64>>,
+    failed: RefCell<Option<PathBuf>>,
     bad_sector: RefCell<Option<(Rc<RefCell<Inode>>, u64)>>,
     syncs: Cell<u64>,
     bytes_written: Cell<u64>,
@@ -150,6 +153,8 @@ impl SimDisk {
             capacity: Cell::new(None),
             failing_syncs: Cell::new(false),
             failing_writes: Cell::new(false),
+            failing_after: Cell::new(None),
+            failed: RefCell::new(None),
             bad_sector: RefCell::new(None),
             syncs: Cell::new(0),
             bytes_written: Cell::new(0),
@@ -188,6 +193,25 @@ impl SimDisk {
 
     pub fn fail_writes(&self, failing: bool) {
         self.0.failing_writes.set(failing);
+    }
+
+    /// Until the next crash: the write or sync after the next `count` fails, and no other.
+    pub fn fail_after(&self, count: u64) {
+        self.0.failing_after.set(Some(count));
+    }
+
+    /// What `fail_after` has hit.
+    pub fn failed(&self) -> Option<PathBuf> {
+        self.0.failed.borrow().clone()
+    }
+
+    fn fails_now(&self, path: &Path) -> bool {
+        let left = self.0.failing_after.get();
+        self.0.failing_after.set(left.and_then(|left| left.checked_sub(1)));
+        if left == Some(0) {
+            self.0.failed.replace(Some(path.to_owned()));
+        }
+        left == Some(0)
     }
 
     /// Every read of that byte fails, for as long as the name leads to the same file.
@@ -251,6 +275,7 @@ impl SimDisk {
     /// Call it between two runs of the simulation.
     pub fn crash(&self, crash: Crash) {
         self.halt_after(None);
+        self.0.failing_after.set(None);
         self.crash_directory(&mut self.0.root.borrow_mut(), crash);
     }
 
@@ -341,7 +366,7 @@ impl SimDisk {
     async fn sync_outcome(&self, path: &Path) -> io::Result<()> {
         bump(&self.0.syncs, 1);
         self.change(1000).await;
-        if self.0.failing_syncs.get() { Err(failure(ErrorKind::Other, path)) } else { Ok(()) }
+        if self.0.failing_syncs.get() || self.fails_now(path) { Err(failure(ErrorKind::Other, path)) } else { Ok(()) }
     }
 }
 
@@ -430,7 +455,7 @@ impl SimFile {
             self.disk.delay(100).await;
             return Err(failure(ErrorKind::StorageFull, &self.path));
         }
-        if self.disk.0.failing_writes.get() {
+        if self.disk.0.failing_writes.get() || self.disk.fails_now(&self.path) {
             self.disk.delay(100).await;
             return Err(failure(ErrorKind::Other, &self.path));
         }
@@ -488,12 +513,15 @@ impl File for SimFile {
     fn sync(&self) -> Io<'_, ()> {
         Box::pin(async move {
             let began = self.disk.0.events.get();
-            self.disk.sync_outcome(&self.path).await?;
+            let outcome = self.disk.sync_outcome(&self.path).await;
             let inode = &mut *self.inode.borrow_mut();
+            // As on Linux, a later sync does not make up for one that failed.
             for (_, edit) in inode.unsynced.extract_if(.., |(number, _)| *number < began) {
-                inode.durable.apply(&edit);
+                if outcome.is_ok() {
+                    inode.durable.apply(&edit);
+                }
             }
-            Ok(())
+            outcome
         })
     }
 

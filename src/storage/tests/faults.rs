@@ -1,5 +1,6 @@
 //! Damage, failed syncs and full disks.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::{Machine, append, log_id, read_all, read_once};
@@ -84,6 +85,15 @@ fn a_damaged_or_missing_bookkeeping_file_stops_the_start() {
         let error = machine.try_to_open().unwrap().unwrap_err();
         assert!(matches!(&error, StorageError::Damaged { file, .. } if *file == path), "{error}");
     }
+}
+
+#[test]
+fn a_missing_folder_of_a_shard_is_damage_too() {
+    let machine = Machine::new(2);
+    three_rounds(&machine, 0);
+    let (disk, path) = (machine.disk.clone(), Path::new("/__journal/1/0"));
+    machine.simulation.run(async move { disk.remove(path).await.unwrap() }).unwrap();
+    assert!(matches!(machine.try_to_open(), Ok(Err(StorageError::Damaged { file, .. })) if file == path));
 }
 
 #[test]
@@ -181,13 +191,14 @@ fn a_failed_sync_is_named_and_never_tried_again() {
 fn fail_once(fail: fn(&SimDisk, bool)) {
     let machine = Machine::new(5);
     let acknowledged = machine.live(Crash::PowerCut, async move |machine, store| {
+        machine.sleep_ms(300).await;
         let (log, mut expected) = (store.create(log_id(0), "t".into()).unwrap(), Vec::new());
         store.synced(append(&log, 10, Urgency::Now, &mut expected).unwrap()).await.unwrap();
         let (safe, acknowledged) = (log.end(), expected.clone());
         fail(&machine.disk, true);
         let ticket = append(&log, 10, Urgency::Now, &mut expected).unwrap();
         let error = store.synced(ticket).await.unwrap_err().to_string();
-        assert!(error.starts_with("/__journal/1/0") && error.ends_with("other error"), "{error}");
+        assert_eq!(error, format!("{}: other error", find_in_journal(&machine, &acknowledged).0.display()));
         fail(&machine.disk, false);
         machine.sleep_ms(5000).await;
         assert!(store.synced(ticket).await.is_err() && append(&log, 10, Urgency::Now, &mut Vec::new()).is_err());
@@ -196,6 +207,43 @@ fn fail_once(fail: fn(&SimDisk, bool)) {
         acknowledged
     });
     assert!(machine.live(Crash::Kill, async |_, store| read_all(&store.logs()[0]).await).starts_with(&acknowledged));
+}
+
+#[test]
+fn a_failure_of_any_one_write_or_sync_loses_nothing_and_is_named_if_it_stops_the_store() {
+    const APPENDS: usize = 24;
+    let mut seen = BTreeSet::new();
+    for nth in 0.. {
+        let machine = Machine::new(nth);
+        let (acknowledged, failure) = machine.live(Crash::PowerCut, async move |machine, store| {
+            machine.disk.fail_after(nth);
+            let (log, mut appended, mut ends) = (store.create(log_id(0), "t".into()).unwrap(), Vec::new(), vec![0]);
+            for n in 0..APPENDS {
+                store.room().await;
+                match append(&log, if n % 3 == 0 { 12_000 } else { 2000 }, Urgency::Now, &mut appended) {
+                    Ok(ticket) if store.synced(ticket).await.is_ok() => ends.push(appended.len()),
+                    _ => break,
+                }
+                machine.sleep_ms(if n % 10 == 9 { 1000 } else { 0 }).await;
+            }
+            assert!(store.failure().is_some() || ends.len() > APPENDS, "failure {nth}");
+            appended.truncate(ends[ends.len() - 1]);
+            (appended, store.failure())
+        });
+        let found = machine.live(Crash::Kill, async |_, store| match store.logs().first() {
+            Some(log) => read_all(log).await,
+            None => Vec::new(),
+        });
+        assert!(found.starts_with(&acknowledged), "failure {nth}");
+        let Some(path) = machine.disk.failed() else { break };
+        assert!(failure.iter().all(|it| it.to_string() == format!("{}: other error", path.display())), "{failure:?}");
+        let kind = path.extension().map_or("other", |it| it.to_str().unwrap());
+        seen.insert(format!("{kind} {}", if failure.is_some() { "stops" } else { "passes" }));
+    }
+    // A checkpoint is written anew from memory, under the name `.new`.
+    for outcome in ["journal stops", "log stops", "other stops", "index passes", "new passes"] {
+        assert!(seen.contains(outcome), "{seen:?}");
+    }
 }
 
 #[test]
