@@ -9,7 +9,7 @@ use super::in_flight::InFlight;
 use super::workshop::Workshop;
 use crate::record::{Batch, BatchError, BatchHeader, HEADER_LEN};
 use crate::runtime::{BLOCK, File, OpenMode};
-use crate::storage::{SegmentInfo, StorageError};
+use crate::storage::{MISPLACED, SegmentInfo, StorageError, is_believable_in};
 
 /// A segment whose file is complete.
 #[derive(Clone, Debug)]
@@ -27,12 +27,8 @@ pub struct Checked<'a> {
 
 impl Checked<'_> {
     pub fn damaged(&self, cause: BatchError) -> StorageError {
-        damaged(self.path, self.position, cause)
+        StorageError::damaged(self.path, self.position, cause)
     }
-}
-
-fn damaged(path: &Path, position: u64, cause: impl ToString) -> StorageError {
-    StorageError::Damaged { file: path.to_owned(), position, cause: cause.to_string() }
 }
 
 pub struct Reader<'a> {
@@ -82,8 +78,8 @@ impl<'a> Reader<'a> {
             self.gather(HEADER_LEN).await?;
         }
         let start = if self.joined.is_empty() { &self.chunk[..] } else { &self.joined };
-        let header = BatchHeader::parse(start).map_err(|error| damaged(path, position, error))?;
-        self.check_place(&header)?;
+        let header = BatchHeader::parse(start).map_err(|error| StorageError::damaged(path, position, error))?;
+        self.check_place(&header).await?;
         (self.position, self.next_offset) = (position + header.size() as u64, header.next_offset());
         let bytes = if self.joined.is_empty() && header.size() <= self.chunk.len() {
             self.lent = header.size();
@@ -93,19 +89,24 @@ impl<'a> Reader<'a> {
             &self.joined
         };
         let batch = Batch::parse(bytes).and_then(|batch| batch.verify_crc().map(|()| batch));
-        Ok(Some(Checked { batch: batch.map_err(|error| damaged(path, position, error))?, path, position }))
+        Ok(Some(Checked {
+            batch: batch.map_err(|error| StorageError::damaged(path, position, error))?,
+            path,
+            position,
+        }))
     }
 
     /// No checksum covers a batch's length or base offset.
-    fn check_place(&self, header: &BatchHeader) -> Result<(), StorageError> {
+    async fn check_place(&self, header: &BatchHeader) -> Result<(), StorageError> {
         let Input { info, path } = self.input;
         let end = self.position + header.size() as u64;
         let is_in_order = (self.next_offset..info.end).contains(&header.base_offset)
             && (header.base_offset..info.end).contains(&header.last_offset());
-        if is_in_order && end <= info.size && (end == info.size) == (header.next_offset() == info.end) {
+        let fits = end <= info.size && (end == info.size) == (header.next_offset() == info.end);
+        if is_in_order && fits && is_believable_in(&*self.file, info.size, self.position, header).await {
             return Ok(());
         }
-        Err(damaged(path, self.position, "a batch's length or offset does not fit its place in the segment"))
+        Err(StorageError::damaged(path, self.position, MISPLACED))
     }
 
     async fn gather(&mut self, len: usize) -> Result<(), StorageError> {
@@ -131,11 +132,11 @@ impl<'a> Reader<'a> {
             self.requested += len as u64;
             self.workshop.pace(len).await?;
         }
-        let read = self.reads.oldest().await.map_err(|error| damaged(path, self.received, error))?;
+        let read = self.reads.oldest().await.map_err(|error| StorageError::damaged(path, self.received, error))?;
         let (chunk, expected) = read.unwrap_or_default();
         if expected == 0 || chunk.len() < expected {
             let cause = format!("the file ends inside a batch; it should have {} bytes", info.size);
-            return Err(damaged(path, self.received + chunk.len() as u64, cause));
+            return Err(StorageError::damaged(path, self.received + chunk.len() as u64, cause));
         }
         self.received += expected as u64;
         self.workshop.watch.advance(expected as u64);

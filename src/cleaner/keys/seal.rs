@@ -11,9 +11,9 @@ use super::run::Subject;
 use super::scan::{Cursor, scan};
 use super::workspace::LazyFile;
 use super::{KeyError, KeyLimits, Workspace};
-use crate::record::{BatchHeader, HEADER_LEN};
+use crate::record::{BatchHeader, HEADER_LEN, batches};
 use crate::runtime::{BLOCK, Clock, Disk, align_down};
-use crate::storage::Aborted;
+use crate::storage::{Aborted, MISPLACED, is_believable_in};
 
 /// The owner checks afterwards that the log still has the segment, and then gives `output` its name.
 pub struct SealJob {
@@ -37,16 +37,34 @@ impl SealJob {
     async fn index(&self, workspace: &Workspace) -> Result<(), KeyError> {
         let (file, (_, info, _)) = (LazyFile::new(self.segment.clone()), self.subject);
         let layers = Layers::new(self.hasher, &self.data_dir, Cursor { offset: info.base, position: Some(0) });
+        let mut checked = (0, info.base);
         while let Some(position) = layers.cursor().position.filter(|&position| position < info.size) {
             if workspace.entry_memory.available() == 0 {
                 layers.spill(workspace).await?;
             }
             let bytes = self.read_batches(workspace, &file, position).await?;
+            checked = self.check_offsets(&bytes, position, checked)?;
             let scanned = scan(&bytes, layers.cursor(), &self.aborted, self.hasher, self.limits.step_entries());
             layers.add(workspace, scanned.map_err(|error| self.damaged(position, error))?);
             workspace.clock.yield_now().await;
         }
         layers.write_out(workspace, &self.output, self.subject).await
+    }
+
+    /// No checksum covers a batch's offset, and the index would give a wrong one a checksum of its own. `checked` and
+    /// the result are the position up to which all is in order, and the least offset there.
+    fn check_offsets(&self, bytes: &[u8], mut position: u64, mut checked: (u64, i64)) -> Result<(u64, i64), KeyError> {
+        for batch in batches(bytes).map_while(Result::ok) {
+            let (header, end) = (batch.header(), position + batch.bytes().len() as u64);
+            if position == checked.0 {
+                if header.base_offset < checked.1 || !(checked.1..self.subject.1.end).contains(&header.last_offset()) {
+                    return Err(self.damaged(position, MISPLACED));
+                }
+                checked = (end, header.next_offset());
+            }
+            position = end;
+        }
+        Ok(checked)
     }
 
     /// At least one whole batch.
@@ -60,10 +78,14 @@ impl SealJob {
                 return Err(self.damaged(position, "the file ends too soon"));
             }
             let bytes = bytes.slice(skipped..skipped + len);
-            match BatchHeader::parse(&bytes).map_err(|error| self.damaged(position, error))?.size() {
-                size if size <= len => return Ok(bytes),
-                size if size <= left => len = size,
-                _ => return Err(self.damaged(position, "a batch runs past the segment's end")),
+            let header = BatchHeader::parse(&bytes).map_err(|error| self.damaged(position, error))?;
+            if header.size() <= len {
+                return Ok(bytes);
+            }
+            len = header.size();
+            let open = workspace.open(file).await?;
+            if len > left || !is_believable_in(&*open, self.subject.1.size, position, &header).await {
+                return Err(self.damaged(position, MISPLACED));
             }
         }
     }

@@ -7,6 +7,7 @@ use crate::cleaner::{Cause, Task, Watch};
 use crate::config::TopicConfig;
 use crate::record::Codec;
 use crate::storage::StorageError;
+use crate::storage::simulation::Crash;
 
 pub(super) fn on_bench(test: impl AsyncFnOnce(Bench) + 'static) {
     Machine::new(1).live(test).unwrap();
@@ -131,6 +132,41 @@ fn damage_is_named_and_never_gets_a_new_checksum() {
             assert!(matches!(&outcome, Err(StorageError::Damaged { file, .. }) if *file == path), "{outcome:?}");
             assert_eq!((bench.generations(), bench.log.cleaning().clean_below), (before, 0));
         });
+    }
+}
+
+#[test]
+fn a_wrong_length_does_not_have_the_segment_loaded() {
+    on_bench(async |bench| {
+        bench.append(&[bench.entry(0, Some(10))], u64::MAX, |_| {});
+        bench.segment([0], Some(5 << 20)).await;
+        let (disk, path) = (&bench.machine.disk, bench.log.segments()[0].file.clone().unwrap());
+        let (mut file, before) = (disk.contents(&path), disk.bytes_read());
+        file[9] ^= 0x40;
+        disk.put(&path, file);
+        assert!(matches!(bench.compact(&compacted()).await, Err(StorageError::Damaged { position: 0, .. })));
+        assert!(disk.bytes_read() - before < 1 << 20);
+    });
+}
+
+#[test]
+fn a_failure_of_any_one_write_or_sync_leaves_every_key() {
+    for nth in 0.. {
+        let machine = Machine::new(nth);
+        let life = machine.live(async move |bench| {
+            bench.segment((0..10).chain([0]), Some(1000)).await;
+            bench.sleep_ms(2000).await;
+            bench.machine.disk.fail_after(nth);
+            if let Err(error) = bench.compact(&compacted()).await {
+                assert!(error.to_string().starts_with(bench.machine.disk.failed().unwrap().to_str().unwrap()));
+            }
+        });
+        assert_eq!(life, Ok(()));
+        machine.disk.crash(Crash::PowerCut);
+        assert!(machine.live(async |bench| bench.offsets().await).unwrap().ends_with(&Vec::from_iter(1..11)));
+        if machine.disk.failed().is_none() {
+            return assert!(nth > 8);
+        }
     }
 }
 

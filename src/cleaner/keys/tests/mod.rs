@@ -292,6 +292,28 @@ fn a_warm_lookup_reads_three_blocks_and_a_stored_index_is_used_again() {
 }
 
 #[test]
+fn a_damaged_offset_gets_into_no_stored_index() {
+    let world = World::new(1, TINY, 1 << 20).live(async |life| {
+        for n in 0..8 {
+            life.append(Codec::None, vec![(key(1), Some(key(n)))]);
+        }
+        life.log.seal();
+        life.pause(5000).await;
+    });
+    let (path, _) = world.files(|path| path.ends_with(".log")).remove(0);
+    // The last batch's offset falls from 7 to 3, so the value before it would pass for the latest.
+    let last = world.batches[..7].iter().map(|batch| batch.header.size() as u64).sum::<u64>();
+    world.disk.flip_bit(&path, last + 7);
+    world.live(async |life| {
+        for _ in 0..2 {
+            assert!(matches!(look_up(&life.indexes, &life.log, &key(1)).await, Err(KeyError::Failed(_))));
+            life.pause(10_000).await;
+        }
+        assert_eq!(life.world.files(|path| path.ends_with(".keys")), []);
+    });
+}
+
+#[test]
 fn a_record_is_found_only_once_it_is_committed() {
     World::new(1, TINY, 1 << 20).live(async |life| {
         life.fill(3).await;
