@@ -107,7 +107,7 @@ def test_every_fault_is_named_and_the_sound_batches_around_it_are_dumped(copy):
     identity = copy / "corelane.properties"
     identity.write_text(identity.read_text().replace("directory.id=", "directory.id=x"))
     expected = [
-        ("metadata", "corelane.properties", 0, "directory.id"),
+        ("metadata", "corelane.properties", 0, "checksum is wrong"),
         ("metadata", "__metadata/quorum.log", 4096, "wrong checksum"),
         ("segment", SEGMENT, size, "CRC"),
         ("segment", SEGMENT, 3 * size, "CRC"),
@@ -120,7 +120,7 @@ def test_every_fault_is_named_and_the_sound_batches_around_it_are_dumped(copy):
     assert all(wanted[3] in it[3] for it, wanted in zip(found, expected, strict=True)), found
     assert f"{copy / SEGMENT}: byte {size}: the batch's CRC" in run_cli("log", "verify", copy).stdout
     assert [batch["base_offset"] for batch in dump(copy, "bulk", "--no-records", status=1)] == [0, 2, 4, 5]
-    assert [batch["base_offset"] for batch in dump(copy / SEGMENT, "--no-records", status=1)][:2] == [0, 2]
+    assert [batch["base_offset"] for batch in dump(copy / SEGMENT, "--no-records", status=1)] == [0, 2, 4]
     assert len(dump(copy, "recent")) == 7
 
     closed, pipe = os.pipe()
@@ -145,6 +145,51 @@ def test_a_harmed_journal_is_named_by_verify_as_by_a_start(copy, make_broker, na
     assert (kind, copy / named, byte) == ("journal", file, 0 if harm == "missing" else position)
     status, output = make_broker({"log.dirs": copy, "shard.count": 1}).start_and_fail()
     assert (status, f"{file} is damaged at byte {byte}: {cause}" in output) == (1, True), output
+
+
+@pytest.mark.parametrize("harm", ["cluster.id=", "node.id=", "directory.id=", "directories=", "shortened", "missing"])
+def test_a_harmed_identity_is_named_by_verify_as_by_a_start(copy, make_broker, harm):
+    file = copy / "corelane.properties"
+    text = file.read_text()
+    if harm == "missing":
+        file.unlink()
+    elif harm == "shortened":
+        os.truncate(file, text.index("directories=") - 5)
+    else:
+        flip(file, text.index(harm) + len(harm))
+    ((kind, named, _, cause),) = findings(copy)
+    assert (kind, named) == ("metadata", file.name)
+    status, output = make_broker({"log.dirs": copy, "shard.count": 1}).start_and_fail()
+    assert (status, f"{copy}: {file.name}: {cause}" in output) == (1, True), output
+
+
+@pytest.mark.parametrize("harm", ["flipped", "shortened", "missing"])
+def test_a_harmed_metadata_log_is_named_by_verify_and_by_a_start(copy, make_broker, harm):
+    file = copy / "__metadata/quorum.log"
+    {"flipped": lambda: flip(file, 8200), "shortened": lambda: os.truncate(file, 9000), "missing": file.unlink}[harm]()
+    status, output = make_broker({"log.dirs": copy, "shard.count": 1}).start_and_fail()
+    assert (status, str(file) in output) == (1, True), output
+    assert [it[:2] for it in findings(copy)] == [("metadata", "__metadata/quorum.log")]
+    assert len(dump(copy, "recent")) == 7
+
+
+def test_a_directory_counts_as_a_new_disk_only_once_its_journal_is_gone_too(copy, make_broker):
+    shutil.rmtree(copy / "bulk-0")
+    broker, identity = make_broker({"log.dirs": copy, "shard.count": 1}), (copy / "corelane.properties").read_text()
+    (copy / "__journal/layout").unlink()
+    assert "layout is damaged at byte 0: it is missing" in broker.start_and_fail()[1]
+    assert (copy / "corelane.properties").read_text() == identity
+    shutil.rmtree(copy / "__journal")
+    assert f"{copy} has its corelane.properties, but no journal" in broker.start().log()
+
+
+def test_a_file_by_itself_ends_at_its_zeros_and_is_dumped_beyond_a_lost_block(copy):
+    file = copy / SEGMENT
+    sound = file.read_bytes()
+    file.write_bytes(sound + bytes(100_000))
+    assert len(dump(file, "--no-records")) == 5
+    file.write_bytes(bytes(4096) + sound[4096:-10] + bytes(100_000))
+    assert [batch["base_offset"] for batch in dump(file, "--no-records", status=1)] == [1, 2, 3]
 
 
 def test_a_torn_end_is_no_fault(copy):

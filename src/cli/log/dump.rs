@@ -1,17 +1,17 @@
 //! `corelane log dump`
 
-use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, StdoutLock, Write};
+use std::io::{self, BufWriter, StdoutLock, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, ensure};
+use anyhow::ensure;
 use futures::executor::block_on;
 use serde::Serialize;
 
 use super::NotRead;
 use super::batch::Shown;
+use super::segment_file::SegmentFile;
 use crate::cli::tools::output;
-use crate::record::{Batch, BatchHeader, HEADER_LEN};
+use crate::record::{Batch, BatchHeader};
 use crate::storage::{Log, OfflineSegment, StorageError};
 
 /// List a directory's partitions, or print a topic's batches and records, with those that only the journal has
@@ -152,35 +152,17 @@ impl Dumper<'_> {
         Ok(())
     }
 
-    /// With nothing to say where the segment ends, zeros do, or a header that makes no sense.
     fn dump_file(&mut self, path: &Path) -> anyhow::Result<()> {
-        let unreadable = || format!("cannot read {}", path.display());
-        let file = File::open(path).map_err(|error| NotRead(format!("{}: {error}", unreadable())))?;
-        let (mut reader, name, mut position) = (BufReader::new(file), self.begin_file(path)?, 0);
-        let mut read = |len: usize, bytes: &mut Vec<u8>| (&mut reader).take(len as u64).read_to_end(bytes);
-        loop {
-            let mut bytes = Vec::new();
-            read(HEADER_LEN, &mut bytes).with_context(unreadable)?;
-            if bytes.iter().all(|&byte| byte == 0) {
-                while bytes.iter().all(|&byte| byte == 0) {
-                    bytes.clear();
-                    if read(1 << 16, &mut bytes).with_context(unreadable)? == 0 {
-                        return Ok(());
-                    }
-                }
-                return Ok(self.skip(&damage(&name, position, "zeros stand in place of a batch"))?);
+        let file =
+            SegmentFile::open(path).map_err(|error| NotRead(format!("cannot read {}: {error}", path.display())))?;
+        let name = self.begin_file(path)?;
+        for found in file {
+            match found {
+                Ok((position, bytes)) => self.print(&name, position, &bytes, self.options.offset, |_| {})?,
+                Err(fault) => self.skip(&fault)?,
             }
-            let size = match BatchHeader::parse(&bytes) {
-                Ok(header) => header.size(),
-                Err(cause) => return Ok(self.skip(&damage(&name, position, cause))?),
-            };
-            read(size - HEADER_LEN, &mut bytes).with_context(unreadable)?;
-            match Batch::parse(&bytes).and_then(|batch| batch.verify_crc()) {
-                Ok(()) => self.print(&name, position, &bytes, self.options.offset, |_| {})?,
-                Err(cause) => self.skip(&damage(&name, position, cause))?,
-            }
-            position += size as u64;
         }
+        Ok(())
     }
 
     fn begin_file(&mut self, path: &Path) -> io::Result<String> {
@@ -208,7 +190,7 @@ impl Dumper<'_> {
                 add(&mut shown);
                 if self.options.json { shown.write_json(&mut self.out) } else { shown.write_text(&mut self.out) }
             }
-            Err(cause) => self.skip(&damage(file, byte, cause)),
+            Err(cause) => self.skip(&StorageError::damaged(file.as_ref(), byte, cause)),
         }
     }
 
@@ -218,8 +200,4 @@ impl Dumper<'_> {
         output::note(format_args!("warning: {fault}"));
         Ok(())
     }
-}
-
-fn damage(file: &str, position: u64, cause: impl ToString) -> StorageError {
-    StorageError::Damaged { file: file.into(), position, cause: cause.to_string() }
 }

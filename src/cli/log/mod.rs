@@ -2,6 +2,7 @@
 
 mod batch;
 mod dump;
+mod segment_file;
 mod verify;
 
 use std::path::Path;
