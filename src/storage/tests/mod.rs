@@ -2,6 +2,7 @@
 
 mod damage;
 mod faults;
+mod formats;
 mod mending;
 mod model;
 mod pacing;
