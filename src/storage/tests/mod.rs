@@ -1,6 +1,8 @@
 //! Storage on the simulated disk.
 
+mod damage;
 mod faults;
+mod formats;
 mod mending;
 mod model;
 mod pacing;
