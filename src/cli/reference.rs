@@ -21,19 +21,12 @@ pub enum ReferenceCommand {
 
 impl ReferenceCommand {
     pub fn run(self, cli: clap::Command) -> ExitCode {
-        let outcome = match self {
+        super::tools::exit_status(match self {
             Self::Completions { shell } => print_completions(cli, shell).context("cannot write the script"),
             Self::Manual { directory } => {
                 write_manual(cli, &directory).with_context(|| format!("cannot write the pages to {directory:?}"))
             }
-        };
-        match outcome {
-            Ok(()) => ExitCode::SUCCESS,
-            Err(error) => {
-                eprintln!("error: {error:#}");
-                ExitCode::FAILURE
-            }
-        }
+        })
     }
 }
 
@@ -41,10 +34,7 @@ fn print_completions(mut cli: clap::Command, shell: clap_complete::Shell) -> io:
     // The generator panics on a closed pipe, so it writes to memory.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut cli, "corelane", &mut script);
-    match io::stdout().write_all(&script) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        outcome => outcome,
-    }
+    io::stdout().write_all(&script)
 }
 
 fn write_manual(cli: clap::Command, directory: &Path) -> io::Result<()> {
