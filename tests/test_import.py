@@ -1,34 +1,22 @@
 """`corelane import`, with Corelane as the source too."""
 
+import functools
 import json
 import shutil
 import signal
-import struct
-import subprocess
 
 import pytest
 from confluent_kafka import Consumer
-from harness import (
-    BINARY,
-    Broker,
-    ErrorCode,
-    Record,
-    Topic,
-    decode_batches,
-    encode_batch,
-    run_cli,
-    unique_name,
-    wait_until,
-)
+from harness import Broker, ErrorCode, Record, encode_batch, run_cli, unique_name, wait_until
 from harness.access import EVERY_ACL, PASSWORD, acl, log_in, secure, set_acls, write_login
 from harness.batches import now_ms
 from harness.certificates import LOOPBACK, Identity, add_listener, client_properties, jaas
+from harness.cli import Cli
 from harness.clients import produce
-from harness.importing import assert_same, commit, delete_records, extents, run_import, seen
+from harness.importing import Following, assert_same, commit, delete_records, extents, run_import, seen, send_import
 from test_compaction import ON_DEMAND, alter, compact, put
-from test_transactions import CONTROL, TRANSACTIONAL, RawProducer, fetch_offset, settled
+from test_transactions import RawProducer, fetch_offset, settled
 
-IMPORT_KEY = 32_001
 DAY = 86_400_000
 
 
@@ -63,22 +51,8 @@ def copy(source, target):
 
 
 @pytest.fixture
-def follow(cleanup):
-    def start(source, target, *arguments):
-        command = [BINARY, "import", "--follow", "--from", source.address, "--brokers", target.address, *arguments]
-        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-        cleanup.enter_context(process)
-        cleanup.callback(process.kill)
-        return process
-
-    return start
-
-
-def switch_over(process, status=0):
-    process.send_signal(signal.SIGINT)
-    _, errors = process.communicate(timeout=120)
-    assert process.returncode == status, errors
-    return errors
+def follow(cleanup, tmp_path):
+    return functools.partial(Following, cleanup, tmp_path)
 
 
 def own_settings(broker, topic):
@@ -130,6 +104,54 @@ def test_a_group_that_is_further_on_at_the_target_is_not_moved_back(old, new, co
     assert committed(new, group, topic).committed_offset == 10
 
 
+def test_a_group_whose_offsets_do_not_fit_one_commit_is_copied(old, new, copy):
+    topic, group = old.create_topic(partitions=300), unique_name("group")
+    for partitions in (range(150), range(150, 300)):
+        commit(old, group, topic, 0, partitions, committed_metadata="m" * 4000)
+    copy(topic)
+    assert len(new.ask("offset_fetch", 7, group_id=group, topics=None).topics[0].partitions) == 300
+
+
+def test_offsets_that_can_still_change_at_the_source_are_named(source, old, new, copy, cleanup, tmp_path):
+    topic, group, producer = old.create_topic(), unique_name("group"), RawProducer(old)
+    old.append(topic, [b"v"] * 10)
+    commit(old, group, topic, 3)
+    assert producer.send_offset(group, topic, 8) == ErrorCode.none
+    assert "has offsets in a transaction that is open" in copy(topic, status=1)[1]
+    assert committed(new, group, topic).committed_offset == 3
+    producer.end(True)
+    producer.await_state("CompleteCommit")
+    assert copy(topic)[0]["warnings"] == []
+    assert committed(new, group, topic).committed_offset == 8
+
+    cli = Cli(source, cleanup, tmp_path)
+    cli.follow(topic.name, "--group", group)
+    wait_until(lambda: cli.shares(group), "the member")
+    assert "still has members at the source" in copy(topic)[0]["warnings"][0]
+
+
+def test_groups_without_a_coordinator_are_not_left_out_in_silence(make_cluster, target):
+    cluster = make_cluster({"shard.count": 1, "offsets.topic.num.partitions": 2}, size=1)
+    second = cluster.add_broker()
+    topic = cluster.start().create_topic(assignment=[[1]])
+    with cluster.connect() as old:
+        wait_until(lambda: not old.ask("find_coordinator", 3, key="any").error_code, "the offsets topic")
+    second.stop()
+    assert "groups may be missing" in run_import(cluster, target, "-t", topic.name, status=1)[1]
+
+
+def test_batches_larger_than_a_fetch_and_a_segment_are_copied(target, old, new, copy):
+    topic = old.create_topic({"max.message.bytes": 10 << 20}, partitions=2)
+    values = [[b"small", b"x" * (9 << 20), b"after"], [b"y" * (3 << 20)] * 2]
+    for partition, each in enumerate(values):
+        for value in each:
+            old.append(topic, [value], partition)
+    alter(old, topic, "segment.bytes", 1 << 20)
+    copy(topic)
+    assert copy(topic)[0]["topics"][0]["copied_bytes"] == 0
+    assert [new.read_values(topic, partition) for partition in range(2)] == values
+
+
 def test_broker_times_stay_and_limits_that_came_later_do_not_apply(source, target, old, copy):
     topic = old.create_topic({"message.timestamp.type": "LogAppendTime"})
     old.append(topic, [Record(b"v" * 5000, timestamp=5)])
@@ -151,6 +173,16 @@ def test_a_compacted_topic_keeps_its_gaps_and_resumes_after_both_have_compacted(
         copy(topic)
         compact(target, topic)
         assert_same(source, target, topic)
+
+
+def test_a_tombstone_that_came_and_went_between_two_runs_is_warned_of(source, old, copy):
+    topic = old.create_topic(ON_DEMAND | {"delete.retention.ms": 0})
+    put(old, topic, (b"deleted", b"1"), (b"kept", b"1"))
+    assert copy(topic)[0]["warnings"] == []
+    put(old, topic, (b"deleted", None))
+    put(old, topic, (b"kept", b"2"))
+    wait_until(lambda: compact(source, topic) or old.read_values(topic) == [b"2"], "the tombstone to go")
+    assert "may have missed tombstones" in copy(topic)[0]["warnings"][0]
 
 
 def test_transactions_look_the_same_whether_open_or_ended(source, target, old, new, copy):
@@ -225,6 +257,25 @@ def test_a_log_start_that_passes_the_copy_is_followed_and_reported(source, targe
     assert_same(source, target, topic)
 
 
+def test_records_that_only_the_target_would_drop_are_not_skipped(old, new, copy):
+    topic = old.create_topic()
+    old.append(topic, [Record(b"kept for ever", timestamp=now_ms() - 2 * DAY)] * 3)
+    new.create_topic({"retention.ms": DAY}, name=topic.name)
+    new.append(topic, [b"a trial"])
+    delete_records(new, topic, 1)
+    assert "has already used the offsets below 1" in copy(topic, status=1)[1]
+
+
+def test_what_was_deleted_or_set_only_at_the_target_is_warned_of(old, new, copy):
+    topic = old.create_topic()
+    old.append(topic, [b"v"] * 3)
+    copy(topic)
+    delete_records(new, topic, 1)
+    alter(new, topic, "unclean.leader.election.enable", "true")
+    deleted, setting = copy(topic)[0]["warnings"]
+    assert "the target has deleted records" in deleted and "keeps its own unclean.leader" in setting
+
+
 def test_it_resumes_after_the_target_has_expired_all_that_was_copied(target, old, copy):
     topic = old.create_topic({"retention.ms": DAY})
     old.append(topic, [Record(b"expired", timestamp=now_ms() - 2 * DAY)])
@@ -242,7 +293,7 @@ def test_following_finds_new_topics_partitions_settings_and_offsets(make_broker,
         topic, doomed = old.create_topic(), old.create_topic()
         old.append(topic, [b"v"] * 5)
         commit(old, group, topic, 4)
-        process = follow(source, target)
+        following = follow(source, target)
         wait_until(lambda: committed(new, group, topic).committed_offset == 4, "the group's offset")
     source.restart(crash=True)
     with source.connect() as old:
@@ -254,31 +305,62 @@ def test_following_finds_new_topics_partitions_settings_and_offsets(make_broker,
         commit(old, group, topic, 2)
         wait_until(lambda: extents(target, topic) == [(0, 6), (0, 1)], "the new partition")
         old.append(late, [b"last"])
-    assert f'topic "{doomed.name}" was deleted at the source' in switch_over(process)
+    assert f'topic "{doomed.name}" was deleted at the source' in following.switch_over()[1]
     assert [extents(target, late), own_settings(target, topic)] == [[(0, 2)], {"segment.ms": "77000"}]
     assert committed(new, group, topic).committed_offset == 2
     assert {batch.leader_epoch for batch in new.read_batches(topic)} == {0}
 
 
-def test_a_source_that_has_lost_what_was_copied_is_noticed(make_broker, target):
+def test_following_notices_what_others_do_to_the_target(source, target, old, new, follow):
+    topics = replaced, altered, written = [old.create_topic() for _ in range(3)]
+    for topic in topics:
+        old.append(topic, [b"source"])
+    following = follow(source, target, *(f"-t{topic.name}" for topic in topics))
+    following.await_words("caught up")
+    new.delete_topic(replaced)
+    alter(new, altered, "retention.ms", DAY)
+    new.append(written, [b"stranger"])
+
+    summary, errors = following.switch_over(status=1)
+    assert [row["name"] for row in summary["topics"] if row["error"]] == [written.name]
+    assert f'"{replaced.name}" was deleted at the target' in errors and new.read_values(replaced) == [b"source"]
+    assert own_settings(target, replaced) == own_settings(target, altered) == {"retention.ms": "-1"}
+
+
+def test_a_source_that_has_lost_what_was_copied_is_noticed_however_it_has_grown_since(make_broker, target, follow):
     source = make_broker().start()
     with source.connect() as old:
-        topic = old.create_topic()
+        regrown = {old.create_topic(): count for count in (0, 2, 3, 5)}
     source.stop()
     earlier = shutil.copytree(source.data_dir, source.home / "earlier")
-    with source.start().connect() as old:
-        old.append(old.await_topic(topic), [b"lost"] * 3)
-    run_import(source, target)
+
+    def write(counts, value):
+        with source.start().connect() as old:
+            for topic, count in counts.items():
+                for _ in range(count):
+                    old.append(old.await_topic(topic), [value])
+
+    write(dict.fromkeys(regrown, 3), b"lost")
+    following = follow(source, target)
+    following.await_words("caught up")
+    following.process.send_signal(signal.SIGSTOP)
     source.stop()
     source.settings["log.dirs"] = earlier
-    assert "no longer has what was copied" in run_import(source.start(), target, status=1)[1]
-    assert extents(target, topic) == [(0, 3)]
+    write(regrown, b"other")
+    following.process.send_signal(signal.SIGCONT)
+
+    for summary, _ in [following.switch_over(status=1), run_import(source, target, status=1)]:
+        assert ["no longer has what was copied" in row["error"] for row in summary["topics"]] == [True] * 4
+    assert [extents(target, topic) for topic in regrown] == [[(0, 3)]] * 4
 
 
 def test_every_replica_gets_the_copy_though_brokers_and_the_command_are_killed(source, old, make_cluster, follow):
     cluster = make_cluster({"shard.count": 1, "offsets.topic.num.partitions": 1}).start()
     topic = old.create_topic(ON_DEMAND | {"cleanup.policy": "compact,delete"})
-    arguments = ["--topic", topic.name, "--replication-factor", "3"]
+    emptied = old.create_topic()
+    old.append(emptied, [b"gone"] * 5)
+    delete_records(old, emptied, 5)
+    arguments = ["--topic", f"{topic.name},{emptied.name}", "--replication-factor", "3"]
 
     def write():
         for n in range(20):
@@ -295,20 +377,26 @@ def test_every_replica_gets_the_copy_though_brokers_and_the_command_are_killed(s
     write()
     compact(source, topic)
     delete_records(old, topic, 31)
-    process = follow(source, cluster, *arguments)
+    following = follow(source, cluster, *arguments)
     await_copy()
     write()
     cluster.leader(topic).kill()
     write()
     await_copy()
     write()
-    process.kill()
+    following.process.kill()
     cluster.start()
     write()
     run_import(source, cluster, *arguments)
     cluster.await_isr(topic)
     cluster.kill()
     cluster.start()
+
+    def next_offset():
+        with cluster.leader(emptied).connect() as leader:
+            return leader.list_offset(emptied).offset
+
+    wait_until(lambda: next_offset() == 5, "the end of the emptied log")
 
     def shape(batches):
         return [(batch.base_offset, batch.next_offset, batch.body) for batch in batches]
@@ -334,17 +422,6 @@ def test_a_smaller_target_gets_fewer_replicas_unless_they_were_asked_for(make_cl
     assert "INVALID_REPLICATION_FACTOR" in run_import(cluster, target, "-r", 2, status=1)[1]
     assert "has 2 replicas at the source" in run_import(cluster, target)[1]
     assert extents(target, topic) == [(0, 1), (0, 2)]
-
-
-def send_import(raw, topic, batches, end=0, log_start=0):
-    """The error of the whole request or else of its one partition, and the log's end."""
-    name = topic.name.encode()
-    head = struct.pack(">hhihii", IMPORT_KEY, 0, 1, -1, 10_000, 1)
-    entry = struct.pack(f">h{len(name)}siiqqi", len(name), name, 0, 1, end, log_start, len(batches))
-    raw.socket.sendall(len(head + entry + batches).to_bytes(4) + head + entry + batches)
-    answer = raw._read(int.from_bytes(raw._read(4)))
-    (error,) = struct.unpack_from(">h", answer, 4)
-    return (error, None) if error else (struct.unpack_from(">h", answer, 10)[0], int.from_bytes(answer[-16:-8]))
 
 
 def test_each_side_has_its_own_login_acls_are_copied_and_only_cluster_rights_may_import(make_broker, target, tmp_path):
@@ -381,46 +458,6 @@ def test_each_side_has_its_own_login_acls_are_copied_and_only_cluster_rights_may
 
         assert listed(old) < listed(new)
         assert new.read_values(topic) == [b"secret"]
-
-
-GOOD = encode_batch([b"a", b"b"], base_offset=10)
-MARKER = Record(b"\0" * 6, b"\0\0\0\1")
-BAD = {
-    "checksum": GOOD[:-1] + b"\1",
-    "cut short": GOOD[:-1],
-    "old format": GOOD[:16] + b"\1" + GOOD[17:],
-    "overlap": GOOD + encode_batch([b"c"], base_offset=11),
-    "negative offset": encode_batch([b"a"], base_offset=-1),
-    "huge offset": encode_batch([b"a"], base_offset=2**63 - 1),
-    "negative range": encode_batch([b"a"], last_offset_delta=-1),
-    "record beyond the batch": encode_batch([b"a", b"b"], last_offset_delta=0),
-    "miscounted": encode_batch([b"a"], record_count=2, last_offset_delta=1),
-    "not gzip": encode_batch([b"a"], attributes=1),
-    "no marker": encode_batch([b"a"], attributes=CONTROL | TRANSACTIONAL, producer_id=1),
-    "nobody's marker": encode_batch([MARKER], attributes=CONTROL | TRANSACTIONAL),
-    "too many": b"".join(encode_batch([b""], base_offset=n) for n in range(2**14 + 1)),
-}
-
-
-def test_the_broker_stores_nothing_of_a_bad_request(new):
-    topic = new.create_topic()
-    refusals = {name: send_import(new, topic, batches)[0] for name, batches in BAD.items()}
-    assert refusals == dict.fromkeys(BAD, ErrorCode.invalid_record)
-    assert send_import(new, topic, GOOD, end=5)[0] == ErrorCode.offset_not_available
-    assert send_import(new, topic, GOOD, end=-1)[0] == ErrorCode.invalid_request
-    assert send_import(new, topic, b"", log_start=2**62)[0] == ErrorCode.invalid_request
-    commit(new, "any", topic, 0)
-    assert send_import(new, Topic("__consumer_offsets"), GOOD)[0] == ErrorCode.invalid_topic_exception
-    assert send_import(new, topic, GOOD) == (ErrorCode.none, 12)
-    assert send_import(new, topic, GOOD)[0] == ErrorCode.offset_not_available
-
-
-def test_a_marker_that_kafkas_cleaner_has_emptied_opens_no_transaction(new):
-    topic = new.create_topic()
-    fields = {"attributes": CONTROL | TRANSACTIONAL, "producer_id": 1, "record_count": 0, "body": b""}
-    assert send_import(new, topic, encode_batch([MARKER], **fields) + GOOD) == (ErrorCode.none, 12)
-    answer = new.fetch(topic, isolation_level=1)
-    assert (answer.last_stable_offset, [it.record_count for it in decode_batches(answer.records)]) == (12, [0, 2])
 
 
 def test_mistakes_on_the_command_line_are_named(source, target):

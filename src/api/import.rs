@@ -65,8 +65,9 @@ async fn check(cx: &Context, image: &Image, asked: ImportPartition) -> Result<(L
 
 fn answer(result: Result<Imported, Refusal>) -> ImportResult {
     match result {
-        Ok(Imported { start, end, open_transaction }) => {
-            ImportResult { start, end, open_transaction: open_transaction.unwrap_or(-1), ..ImportResult::default() }
+        Ok(Imported { start, end, open_transaction, holdings }) => {
+            let open_transaction = open_transaction.unwrap_or(-1);
+            ImportResult { start, end, open_transaction, holdings, ..ImportResult::default() }
         }
         Err((code, message)) => {
             let error_message = StrBytes::from_string(message);

@@ -6,7 +6,8 @@ use std::time::Instant;
 use kafka_protocol::ResponseError;
 
 use super::{Acks, Appended, LogId, Partition, PartitionError, Partitions, ReadLimits};
-use crate::record::{BatchHeader, Origin, ValidBatch};
+use crate::protocol::Holdings;
+use crate::record::{Batch, BatchHeader, Origin, Trace, ValidBatch};
 use crate::runtime::{now_ms, yield_now};
 use crate::storage::{StorageError, Urgency};
 
@@ -22,6 +23,7 @@ pub struct Imported {
     pub start: i64,
     pub end: i64,
     pub open_transaction: Option<i64>,
+    pub holdings: Option<Holdings>,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -81,14 +83,15 @@ impl Partitions {
     ) -> Result<(Rc<Partition>, Appended, Imported), ImportError> {
         let partition = self.get(id)?;
         let log = partition.log();
-        match step {
+        let holdings = match step {
             ImportStep::Ask(origin) => partition.check_origin(origin).await?,
             ImportStep::Append { end, log_start, batches } => {
                 log.store().room().await;
                 partition.check_end(end)?;
                 partition.append_imported(log_start, &batches).inspect_err(|_| partition.check_health())?;
+                None
             }
-        }
+        };
         let (start, end) = (log.start(), log.end());
         let appended = Appended {
             base_offset: end,
@@ -99,7 +102,7 @@ impl Partitions {
             ticket: log.ticket(),
             urgency: Urgency::Now,
         };
-        let imported = Imported { start, end, open_transaction: log.first_unstable(end) };
+        let imported = Imported { start, end, open_transaction: log.first_unstable(end), holdings };
         Ok((partition, appended, imported))
     }
 }
@@ -111,11 +114,11 @@ impl Partition {
     }
 
     /// Nothing is ever imported after another record, so the last batch vouches for all.
-    async fn check_origin(&self, origin: Origin) -> Result<(), ImportError> {
+    async fn check_origin(&self, origin: Origin) -> Result<Option<Holdings>, ImportError> {
         self.check_append(Acks::All)?;
         let (end, epoch) = (self.log.end(), self.leader_epoch());
         if self.log.start() == end {
-            return Ok(());
+            return Ok(None);
         }
         let limits = ReadLimits { below: end, max_bytes: 0, at_least_one: true, splice: false };
         let last = match self.read(end - 1, limits).await {
@@ -124,10 +127,11 @@ impl Partition {
             read => read?.into_bytes(),
         };
         self.check_leader(epoch)?;
-        if !BatchHeader::parse(&last).is_ok_and(|header| origin.has_written(&header)) {
-            return Err(ImportError::OtherRecords(end - 1));
-        }
-        self.check_end(end)
+        let last = Batch::parse(&last).ok().filter(|batch| origin.has_written(batch.header()));
+        let last = Trace::of(&last.ok_or(ImportError::OtherRecords(end - 1))?);
+        self.check_end(end)?;
+        let age_ms = self.log.segments().first().map_or(0, |oldest| now_ms().saturating_sub(oldest.info.created_ms));
+        Ok(Some(Holdings { last, age_ms }))
     }
 
     fn append_imported(&self, log_start: i64, batches: &[ValidBatch]) -> Result<(), PartitionError> {

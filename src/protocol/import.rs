@@ -8,6 +8,7 @@ use kafka_protocol::protocol::buf::{ByteBuf, ByteBufMut};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Message, Request, StrBytes, VersionRange};
 
 use super::layout::{BYTES, INT32, INT64, Layout, STRING, field, structs};
+use crate::record::Trace;
 
 pub(super) const LAYOUT: &Layout = &[
     field("timeout_ms", INT32),
@@ -60,6 +61,37 @@ pub struct ImportResult {
     pub end: i64,
     /// Where the first transaction without a marker begins, or -1.
     pub open_transaction: i64,
+    /// Only in the answer to a question, and if the log is not empty.
+    pub holdings: Option<Holdings>,
+}
+
+/// What a run needs to know of the runs before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Holdings {
+    pub last: Trace,
+    /// How long ago the oldest of the log's segments was begun.
+    pub age_ms: i64,
+}
+
+impl Holdings {
+    const BYTES: usize = 40;
+
+    fn put(&self, out: &mut impl ByteBufMut) {
+        let Self { last: Trace { base_offset, next_offset, max_timestamp, content }, age_ms } = *self;
+        for number in [base_offset, next_offset, max_timestamp, content.map_or(-1, i64::from), age_ms] {
+            out.put_i64(number);
+        }
+    }
+
+    fn take(input: &mut impl ByteBuf) -> Result<Self> {
+        let last = Trace {
+            base_offset: input.try_get_i64()?,
+            next_offset: input.try_get_i64()?,
+            max_timestamp: input.try_get_i64()?,
+            content: input.try_get_i64()?.try_into().ok(),
+        };
+        Ok(Self { last, age_ms: input.try_get_i64()? })
+    }
 }
 
 impl ImportRequest {
@@ -151,12 +183,17 @@ impl Encodable for ImportResponse {
             out.put_i64(result.start);
             out.put_i64(result.end);
             out.put_i64(result.open_transaction);
+            out.put_u8(result.holdings.is_some().into());
+            if let Some(holdings) = result.holdings {
+                holdings.put(out);
+            }
         }
         Ok(())
     }
 
     fn compute_size(&self, _: i16) -> Result<usize> {
-        Ok(6 + self.partitions.iter().map(|it| 28 + it.error_message.len()).sum::<usize>())
+        let size = |it: &ImportResult| 29 + it.error_message.len() + it.holdings.map_or(0, |_| Holdings::BYTES);
+        Ok(6 + self.partitions.iter().map(size).sum::<usize>())
     }
 }
 
@@ -170,6 +207,7 @@ impl Decodable for ImportResponse {
                 start: input.try_get_i64()?,
                 end: input.try_get_i64()?,
                 open_transaction: input.try_get_i64()?,
+                holdings: (input.try_get_u8()? != 0).then(|| Holdings::take(input)).transpose()?,
             })
         })?;
         Ok(Self { error_code, partitions })

@@ -16,7 +16,7 @@ use bytes::{Buf, Bytes};
 use kafka_protocol::messages::{ApiKey, ConsumerProtocolSubscription, RequestHeader};
 use kafka_protocol::protocol::{Decodable, HeaderVersion, Message, Request};
 
-pub use import::{ImportPartition, ImportRequest, ImportResponse, ImportResult};
+pub use import::{Holdings, ImportPartition, ImportRequest, ImportResponse, ImportResult};
 pub use layout::Layout;
 
 /// The most array elements in one message, nested ones included. It keeps a decoded message below about 32 MiB.

@@ -8,8 +8,8 @@ use bytes::Bytes;
 use super::header::CONTROL;
 use super::{Batch, BatchError, BatchHeader, Codec, Marker, NO_TIMESTAMP, ValidBatch};
 
-/// Recovery takes offsets from twice this on for damage.
-pub const MAX_IMPORTED_OFFSET: i64 = 1 << 60;
+/// Lags are summed over up to 200,000 partitions, which must not overflow.
+pub const MAX_IMPORTED_OFFSET: i64 = 1 << 45;
 
 /// The controller counts producer ids up from 0, and never gets here.
 const IMPORTED: i64 = 1 << 62;
@@ -30,6 +30,35 @@ pub struct Origin {
 pub struct BadImport {
     offset: i64,
     cause: BatchError,
+}
+
+/// What tells a batch from another at its offsets, however either cluster has compacted it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Trace {
+    pub base_offset: i64,
+    pub next_offset: i64,
+    pub max_timestamp: i64,
+    /// A checksum of its records, unless compaction has rewritten them.
+    pub content: Option<u32>,
+}
+
+impl Trace {
+    pub fn of(batch: &Batch) -> Self {
+        let header = batch.header();
+        let is_untouched = header.is_whole() && header.delete_horizon().is_none();
+        let checksum = || crc32c::crc32c_append(crc32c::crc32c(&header.base_timestamp.to_be_bytes()), batch.body());
+        Self {
+            base_offset: header.base_offset,
+            next_offset: header.next_offset(),
+            max_timestamp: header.max_timestamp,
+            content: is_untouched.then(checksum),
+        }
+    }
+
+    pub fn may_be(&self, other: &Self) -> bool {
+        (self.base_offset, self.next_offset) == (other.base_offset, other.next_offset)
+            && self.content.zip(other.content).is_none_or(|(one, other)| one == other)
+    }
 }
 
 impl Origin {
@@ -78,7 +107,7 @@ fn check(batch: &Batch, from: i64, scratch: &mut Vec<u8>) -> Result<BatchHeader,
     let require = |holds: bool, fault| if holds { Ok(()) } else { Err(BatchError::Malformed(fault)) };
     let header = *batch.header();
     batch.verify_crc()?;
-    require((from..MAX_IMPORTED_OFFSET).contains(&header.base_offset), "its offset is taken, or too large")?;
+    require((from..MAX_IMPORTED_OFFSET).contains(&header.base_offset), "its offset is taken, or above 2^45")?;
     require(header.last_offset_delta >= 0 && header.record_count >= 0, "it has a negative count")?;
     if header.record_count == 0 {
         // Kafka's cleaner leaves these, of markers too. Ours must not take one for the start of a transaction.
@@ -99,6 +128,11 @@ fn check(batch: &Batch, from: i64, scratch: &mut Vec<u8>) -> Result<BatchHeader,
 }
 
 impl BatchHeader {
+    /// Whether it has a record for each of its offsets.
+    pub fn is_whole(&self) -> bool {
+        self.record_count > self.last_offset_delta
+    }
+
     /// A whole batch that only takes a log's end past `offset`.
     pub fn placeholder(offset: i64) -> Self {
         let header = Self {

@@ -22,7 +22,7 @@ pub use batch::{Batch, batches};
 pub use builder::BatchBuilder;
 pub use codec::Codec;
 pub use header::{BatchHeader, HEADER_LEN};
-pub(crate) use imported::{MAX_IMPORTED_OFFSET, Origin};
+pub(crate) use imported::{MAX_IMPORTED_OFFSET, Origin, Trace};
 pub use marker::Marker;
 pub use partitioner::partition_for_key;
 pub use records::{Header, Headers, Record, Records};

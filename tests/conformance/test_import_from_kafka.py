@@ -2,12 +2,13 @@
 
 import subprocess
 
-from confluent_kafka import Consumer
+from confluent_kafka import Consumer, TopicPartition
 from harness import Broker, ErrorCode, Record, wait_until
 from harness.access import AUTHORIZER, EVERY_ACL, acl, set_acls
 from harness.clients import produce
 from harness.importing import assert_same, begin, commit, delete_records, run_import, seen, transactional_producer
 from jvm import JAVA
+from test_transactions import stable_offset
 
 SETTINGS = {
     "admin.listener": None,
@@ -39,12 +40,13 @@ def test_consumers_find_on_corelane_what_they_left_on_kafka(make_broker, cleanup
     kafka = cleanup.enter_context(Kafka(tmp_path / "kafka", SETTINGS | GUARDED)).start()
     target = make_broker(GUARDED).start()
     old, new = cleanup.enter_context(kafka.connect()), cleanup.enter_context(target.connect())
-    plain = old.create_topic({"message.timestamp.type": "LogAppendTime"}, partitions=2)
+    plain = old.create_topic({"message.timestamp.type": "LogAppendTime", "max.message.bytes": 4 << 20}, partitions=2)
     compacted, orders = old.create_topic(EAGER), old.create_topic()
     set_acls(old, acl("read", "topic", "orders.", prefix=True), acl("read", "group", "billing", deny=True))
 
     for codec in ("none", "gzip", "snappy", "lz4", "zstd"):
         produce(kafka, plain, [b"x" * 300] * 10, {"compression.type": codec}, partition=0, headers={"codec": codec})
+    old.append(plain, [b"x" * (3 << 20)], partition=1)
     delete_records(old, plain, 13)
     commit(old, "billing", plain, 27, committed_leader_epoch=0)
 
@@ -68,12 +70,19 @@ def test_consumers_find_on_corelane_what_they_left_on_kafka(make_broker, cleanup
     resources = [{"resource_type": 2, "resource_name": compacted.name, "configs": [frozen]}]
     assert old.ask("incremental_alter_configs", 1, resources=resources).responses[0].error_code == ErrorCode.none
 
+    commit(old, "shipping", orders, 1)
     begin(slow, orders, b"open")
-    assert "a transaction is open" in run_import(kafka, target, status=1)[1]
+    shipping = Consumer({"bootstrap.servers": kafka.address, "group.id": "shipping"})
+    cleanup.callback(shipping.close)
+    slow.send_offsets_to_transaction([TopicPartition(orders.name, 0, 2)], shipping.consumer_group_metadata(), 60)
+    errors = run_import(kafka, target, status=1)[1]
+    assert "a transaction is open" in errors and 'group "shipping" has offsets in a transaction' in errors
     assert seen(target, orders) == seen(kafka, orders)
     slow.commit_transaction(60)
     wait_until(lambda: len(seen(kafka, orders)) == 3, "the commit's marker")
+    assert stable_offset(old, "shipping", orders) == 2
     summary, _ = run_import(kafka, target)
+    assert stable_offset(new, "shipping", orders) == 2
 
     assert {row["name"] for row in summary["topics"]} == {plain.name, compacted.name, orders.name}
     assert_same(kafka, target, plain)

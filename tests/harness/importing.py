@@ -1,14 +1,19 @@
 """`corelane import`, and comparing a copy with its source."""
 
 import json
+import signal
+import struct
+import subprocess
 
 from confluent_kafka import Producer
 from kio.schema.errors import ErrorCode
 
-from .broker import run_cli
+from .broker import BINARY, run_cli
 from .clients import consume
 from .raw_client import EARLIEST, TIMEOUT, unique_name
 from .waiting import wait_until
+
+IMPORT_KEY = 32_001
 
 
 def run_import(source, target, *arguments, status=0):
@@ -16,6 +21,42 @@ def run_import(source, target, *arguments, status=0):
     done = run_cli("import", "--from", source.address, "--brokers", target.address, "--json", *arguments)
     assert done.returncode == status, done.stdout + done.stderr
     return json.loads(done.stdout or "null"), done.stderr
+
+
+class Following:
+    """A running `corelane import --follow`, which `cleanup` kills."""
+
+    def __init__(self, cleanup, directory, source, target, *arguments):
+        self.log_file = directory / unique_name("import")
+        command = [BINARY, "import", "--follow", "--json", "--from", source.address, "--brokers", target.address]
+        with self.log_file.open("w") as log:
+            process = subprocess.Popen([*command, *arguments], stdout=subprocess.PIPE, stderr=log)
+        self.process = cleanup.enter_context(process)
+        cleanup.callback(process.kill)
+
+    def await_words(self, words):
+        wait_until(lambda: words in self.log_file.read_text(), f"the import to say {words!r}")
+
+    def switch_over(self, status=0):
+        """Returns what `run_import` does."""
+        self.process.send_signal(signal.SIGINT)
+        summary, _ = self.process.communicate(timeout=120)
+        assert self.process.returncode == status, self.log_file.read_text()
+        return json.loads(summary), self.log_file.read_text()
+
+
+def send_import(raw, topic, batches, end=0, log_start=0, partition=0):
+    """The error of the whole request or else of its one partition, and the log's end."""
+    name = topic.name.encode()
+    head = struct.pack(">hhihii", IMPORT_KEY, 0, 1, -1, 10_000, 1)
+    entry = struct.pack(f">h{len(name)}siiqqi", len(name), name, partition, 1, end, log_start, len(batches))
+    raw.socket.sendall(len(head + entry + batches).to_bytes(4) + head + entry + batches)
+    answer = raw._read(int.from_bytes(raw._read(4)))
+    (error,) = struct.unpack_from(">h", answer, 4)
+    if error:
+        return error, None
+    error, message_size = struct.unpack_from(">hh", answer, 10)
+    return error, struct.unpack_from(">qq", answer, 14 + message_size)[1]
 
 
 def seen(broker, topic, isolation="read_committed"):
@@ -59,8 +100,9 @@ def delete_records(raw, topic, offset, partition=0):
     assert answer.error_code == ErrorCode.none, answer
 
 
-def commit(raw, group, topic, offset, **fields):
-    topics = [{"name": topic.name, "partitions": [{"partition_index": 0, "committed_offset": offset} | fields]}]
+def commit(raw, group, topic, offset, partitions=(0,), **fields):
+    each = [{"partition_index": index, "committed_offset": offset} | fields for index in partitions]
+    topics = [{"name": topic.name, "partitions": each}]
 
     def accepted():
         raw.ask("find_coordinator", 3, key=group)

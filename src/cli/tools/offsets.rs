@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use kafka_protocol::ResponseError::UnstableOffsetCommit;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use kafka_protocol::messages::{ListOffsetsRequest, OffsetCommitRequest, OffsetFetchRequest};
@@ -12,7 +13,7 @@ use crate::client::{Cluster, Result, check};
 
 const EARLIEST: i64 = -2;
 const LATEST: i64 = -1;
-/// Later versions ask about many groups at once.
+/// The first that tells of open transactions. Later versions ask about many groups at once.
 const SINGLE_GROUP_OFFSET_FETCH: i16 = 7;
 /// Later versions are for members of the consumer protocol.
 const CLASSIC_OFFSET_COMMIT: i16 = 8;
@@ -98,23 +99,41 @@ pub fn committed(cluster: &mut Cluster, group: &str) -> Result<Offsets> {
 
 /// Everything that `group` has committed.
 pub fn commits(cluster: &mut Cluster, group: &str) -> Result<Commits> {
-    let request = OffsetFetchRequest::default().with_group_id(group_id(group)).with_topics(None);
+    Ok(fetch(cluster, group, false)?.0)
+}
+
+/// As `commits`, and the partitions for which an open transaction holds a later offset.
+pub fn commits_and_pending(cluster: &mut Cluster, group: &str) -> Result<(Commits, Vec<Partition>)> {
+    let (stable, pending) = fetch(cluster, group, true)?;
+    Ok((if pending.is_empty() { stable } else { commits(cluster, group)? }, pending))
+}
+
+fn fetch(cluster: &mut Cluster, group: &str, only_stable: bool) -> Result<(Commits, Vec<Partition>)> {
+    let mut request = OffsetFetchRequest::default().with_group_id(group_id(group)).with_topics(None);
     let action = || format!("cannot read the offsets of group {group:?}");
     cluster.retry(|cluster| {
-        let response = cluster.coordinator(group)?.call_up_to(&request, SINGLE_GROUP_OFFSET_FETCH)?;
+        let coordinator = cluster.coordinator(group)?;
+        let version = coordinator.version_up_to::<OffsetFetchRequest>(SINGLE_GROUP_OFFSET_FETCH)?;
+        request.require_stable = only_stable && version == SINGLE_GROUP_OFFSET_FETCH;
+        let response = coordinator.call_version(&request, version)?;
         check(response.error_code, action)?;
-        let mut commits = Commits::new();
+        let (mut commits, mut pending) = (Commits::new(), Vec::new());
         for topic in response.topics {
             for answer in topic.partitions {
+                let partition = Partition::new(&topic.name, answer.partition_index);
+                if answer.error_code == UnstableOffsetCommit.code() {
+                    pending.push(partition);
+                    continue;
+                }
                 check(answer.error_code, action)?;
                 if answer.committed_offset >= 0 {
                     let metadata = answer.metadata.unwrap_or_default().to_string();
                     let commit = Commit { offset: answer.committed_offset, metadata };
-                    commits.insert(Partition::new(&topic.name, answer.partition_index), commit);
+                    commits.insert(partition, commit);
                 }
             }
         }
-        Ok(commits)
+        Ok((commits, pending))
     })
 }
 

@@ -20,6 +20,7 @@ use self::copy::Copies;
 use self::report::Report;
 use super::args::{self, Brokers};
 use super::offsets::{self, Isolation};
+use super::wire::Offsets;
 use super::{output, stop_signal};
 use crate::client::{self, Cluster};
 
@@ -106,16 +107,17 @@ impl Importer {
         while !stop.load(Ordering::Relaxed) {
             if Instant::now() >= survey_due {
                 let began = Instant::now();
-                if let Err(error) = self.survey().and_then(|()| Ok(self.copy_groups()?)) {
-                    self.report.warn(format!("{}; trying again", passing(error)?));
+                match self.survey().and_then(|()| Ok(self.copy_groups()?)) {
+                    Err(error) => self.report.note_trouble(&passing(error)?),
+                    // No round reports on these.
+                    Ok(_) if self.copies.healthy().next().is_none() => self.report.progress(&self.copies),
+                    Ok(_) => {}
                 }
                 survey_due = Instant::now() + (4 * began.elapsed()).clamp(SURVEY_INTERVAL, 30 * SURVEY_INTERVAL);
             }
             let round = self.copy_records();
             match round.trouble {
-                Some(error) if untroubled_at.elapsed() > BRIEF_TROUBLE => {
-                    self.report.warn(format!("{error}; trying again"));
-                }
+                Some(error) if untroubled_at.elapsed() > BRIEF_TROUBLE => self.report.note_trouble(&error),
                 Some(_) => {}
                 None => untroubled_at = Instant::now(),
             }
@@ -130,8 +132,7 @@ impl Importer {
     /// Copies all that the source has now, and says whether clients can switch over.
     fn finish(mut self) -> anyhow::Result<()> {
         self.survey()?;
-        let partitions: Vec<_> = self.copies.unfinished().map(|(partition, _)| partition).collect();
-        for (partition, end) in offsets::ends(&mut self.source, &partitions, Isolation::Uncommitted)? {
+        for (partition, end) in self.source_ends()? {
             self.copies.get(&partition).into_iter().for_each(|copy| copy.aim_at(end));
         }
         let mut advanced_at = Instant::now();
@@ -147,7 +148,16 @@ impl Importer {
             }
         }
         let groups = self.copy_groups()?;
+        // A last look, which shows a producer that was not stopped.
+        for (partition, end) in self.source_ends()? {
+            self.copies.get(&partition).into_iter().for_each(|copy| copy.source_end = end);
+        }
         self.report.conclude(&self.copies, groups, self.options.json)
+    }
+
+    fn source_ends(&mut self) -> client::Result<Offsets> {
+        let partitions: Vec<_> = self.copies.healthy().map(|(partition, _)| partition).collect();
+        offsets::ends(&mut self.source, &partitions, Isolation::Uncommitted)
     }
 
     /// ACLs come first, so that no record arrives unguarded.

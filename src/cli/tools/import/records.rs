@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError::{LeaderNotAvailable, OffsetNotAvailable, OffsetOutOfRange};
 
-use super::copy::Piece;
+use super::copy::{Extent, Fault, Piece};
 use super::{Importer, source, target};
 use crate::cli::tools::offsets;
 use crate::cli::tools::wire::Partition;
 use crate::client::{Cluster, Error, Result, check};
+use crate::runtime::now_ms;
 
 /// A partition that is in trouble is left for the next round, so that it holds up no other.
 #[derive(Default)]
@@ -24,13 +25,19 @@ impl Importer {
         let unknown = self.copies.unfinished().filter(|(_, copy)| !copy.is_known);
         self.send(unknown.map(|(partition, _)| (partition, None)).collect(), round);
 
+        let all = self.copies.unfinished().map(|(partition, _)| partition);
+        self.doubt(&Vec::from_iter(all.filter(|it| self.source.known_leader(&it.topic, it.index).is_none())));
+
         let unfinished = self.copies.unfinished().count();
         let known = self.copies.unfinished().filter(|(_, copy)| copy.is_known).map(|(partition, _)| (partition, ()));
         for (leader, led) in by_present_leader(&mut self.source, known, round) {
             let led: Vec<_> = led.into_iter().map(|(partition, ())| partition).collect();
             match self.read(leader, &led, round) {
                 Ok(pieces) => self.send(pieces, round),
-                Err(error) => self.note_failure(&led, error, round),
+                Err(error) => {
+                    self.doubt(&led);
+                    self.note_failure(&led, error, round);
+                }
             }
             self.report.progress(&self.copies);
         }
@@ -56,6 +63,7 @@ impl Importer {
             if data.error_code == OffsetOutOfRange.code() {
                 outside.push(partition);
             } else if let Err(error) = check(data.error_code, || format!("cannot read {partition} at the source")) {
+                copy.doubt();
                 self.note_failure(&[partition], error, round);
             } else if data.diverging_epoch.end_offset >= 0 {
                 self.note_divergence(&partition, round);
@@ -68,6 +76,7 @@ impl Importer {
                         round.trouble.get_or_insert(Error::Refused { action, error: OffsetNotAvailable });
                     }
                     Ok(None) => {}
+                    Err(Fault::Diverged) => self.give_up(&partition.topic, lost(&partition, offset + 1)),
                     Err(fault) => self.give_up(&partition.topic, format!("at offset {offset} of {partition}, {fault}")),
                 }
             }
@@ -107,10 +116,9 @@ impl Importer {
                 match (result, self.copies.get(&partition), piece) {
                     (Err(error), ..) => self.note_failure(&[partition], error, round),
                     (Ok(_), None, _) => {}
-                    (Ok(stored), Some(copy), None) => copy.note_found(stored),
-                    (Ok(stored), Some(copy), Some(piece)) => {
-                        copy.note_stored(&piece, stored);
-                        self.note_copied(partition, &piece);
+                    (Ok((stored, holdings)), Some(copy), None) => copy.note_found(stored, holdings, now_ms()),
+                    (Ok((stored, _)), Some(_), Some(piece)) => {
+                        self.note_copied(&partition, &piece, stored);
                         round.has_advanced = true;
                     }
                 }
@@ -118,19 +126,33 @@ impl Importer {
         }
     }
 
-    fn note_copied(&mut self, partition: Partition, piece: &Piece) {
+    fn note_copied(&mut self, partition: &Partition, piece: &Piece, stored: Extent) {
+        let (name, now_ms) = (&partition.topic, now_ms());
+        let topic = self.copies.0.get_mut(name).expect("it was just found");
+        let copy = &mut topic.partitions[partition.index as usize];
         if piece.skips {
             self.report.warn(format!("the source deleted records of {partition} before they were copied"));
+        } else if topic.settings.tombstone_ms().is_some_and(|ms| copy.may_miss_tombstones(piece, now_ms - ms)) {
+            self.report.warn(format!(
+                "the copy of topic {name:?} has taken longer than its delete.retention.ms, and may have missed \
+                 tombstones or transactions' markers; delete it at the target, and import it again"
+            ));
         }
-        self.copies.0.entry(partition.topic).and_modify(|topic| topic.copied_bytes += piece.batches.len() as u64);
+        copy.note_stored(piece, stored, now_ms);
+        topic.copied_bytes += piece.batches.len() as u64;
+    }
+
+    fn doubt(&mut self, partitions: &[Partition]) {
+        for partition in partitions {
+            self.copies.get(partition).into_iter().for_each(|copy| copy.doubt());
+        }
     }
 
     fn note_divergence(&mut self, partition: &Partition, round: &mut Round) {
         let Some(copy) = self.copies.get(partition) else { return };
-        let action =
-            format!("the source no longer has what was copied of {partition} below offset {}", copy.stored.end);
+        let action = lost(partition, copy.stored.end);
         if copy.note_divergence() {
-            self.give_up(&partition.topic, format!("{action}, as after an unclean election"));
+            self.give_up(&partition.topic, action);
         } else {
             round.trouble.get_or_insert(Error::Refused { action, error: OffsetOutOfRange });
         }
@@ -143,6 +165,10 @@ impl Importer {
             partitions.iter().for_each(|partition| self.give_up(&partition.topic, error.to_string()));
         }
     }
+}
+
+fn lost(partition: &Partition, end: i64) -> String {
+    format!("the source no longer has what was copied of {partition} below offset {end}, as after an unclean election")
 }
 
 /// Leaves out those that have no leader now.

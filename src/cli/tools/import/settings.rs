@@ -50,6 +50,11 @@ impl Settings {
         self.in_force.get("retention.ms")?.parse().ok().filter(|&ms| ms >= 0 && self.has_policy("delete"))
     }
 
+    /// How long compaction keeps a tombstone. `None` without compaction.
+    pub fn tombstone_ms(&self) -> Option<i64> {
+        self.in_force.get("delete.retention.ms")?.parse().ok().filter(|&ms| ms >= 0 && self.is_compacted())
+    }
+
     fn has_policy(&self, policy: &str) -> bool {
         self.in_force.get("cleanup.policy").is_some_and(|all| all.split(',').any(|item| item.trim() == policy))
     }
@@ -63,6 +68,9 @@ impl Settings {
                 true => differs || !target.own.contains(name),
                 false => differs && (is_keeping || PROMISED.contains(&name.as_str())),
             };
+            if differs && !is_needed && target.own.contains(name) {
+                report.warn(format!("topic {topic:?} keeps its own {name} at the target; the source has {value}"));
+            }
             let change = Overrides::from([(name.clone(), value.clone())]);
             match is_needed.then(|| validate_topic(&change)) {
                 None => {}

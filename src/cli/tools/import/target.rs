@@ -7,7 +7,7 @@ use super::check_answer;
 use super::copy::{Extent, Piece};
 use crate::cli::tools::wire::{Partition, text};
 use crate::client::{Cluster, Connection, Error, Result, check};
-use crate::protocol::{ImportPartition, ImportRequest};
+use crate::protocol::{Holdings, ImportPartition, ImportRequest};
 
 /// Less than the time for which a copy may stand still.
 const TIMEOUT_MS: i32 = 20_000;
@@ -32,8 +32,10 @@ pub fn append(partition: &Partition, origin: u32, end: i64, piece: &Piece) -> Im
     ImportPartition { end, log_start: piece.log_start, batches: piece.batches.clone(), ..question(partition, origin) }
 }
 
-/// One result for each entry, in order.
-pub fn send(leader: &mut Connection, entries: &[ImportPartition]) -> Result<Vec<Result<Extent>>> {
+pub type Answer = Result<(Extent, Option<Holdings>)>;
+
+/// One answer for each entry, in order.
+pub fn send(leader: &mut Connection, entries: &[ImportPartition]) -> Result<Vec<Answer>> {
     let mut results = Vec::with_capacity(entries.len());
     for entries in entries.chunks(PARTITIONS_PER_REQUEST) {
         let request = ImportRequest { timeout_ms: TIMEOUT_MS, partitions: entries.to_vec() };
@@ -47,7 +49,7 @@ pub fn send(leader: &mut Connection, entries: &[ImportPartition]) -> Result<Vec<
             let action = || format!("cannot import into {}", Partition::new(&entry.topic, entry.index));
             check_answer(result.error_code, Some(&result.error_message), action)?;
             let open_transaction = Some(result.open_transaction).filter(|&offset| offset >= 0);
-            Ok(Extent { start: result.start, end: result.end, open_transaction })
+            Ok((Extent { start: result.start, end: result.end, open_transaction }, result.holdings))
         }));
     }
     Ok(results)

@@ -1,5 +1,7 @@
 //! Giving the target the source's topics, with their partitions and settings.
 
+use std::collections::BTreeMap;
+
 use kafka_protocol::ResponseError::{self, InvalidReplicationFactor, PolicyViolation, UnknownTopicOrPartition};
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
@@ -49,16 +51,30 @@ impl Importer {
             }
             remains
         });
+        let here = self.target.retry(|target| target.metadata(None, false))?.topics;
+        let here: BTreeMap<_, _> = here.iter().map(|topic| (name_of(topic), topic)).collect();
+        let id_here = |name: &str| here.get(name).map(|topic| topic.topic_id).unwrap_or_default();
+        self.copies.0.retain(|name, copy| {
+            let remains = copy.target_id.is_nil() || copy.target_id == id_here(name);
+            if !remains {
+                self.report.warn(format!("topic {name:?} was deleted at the target, and is copied afresh"));
+            }
+            remains
+        });
         found.retain(|topic| self.copies.0.get(name_of(topic)).is_none_or(|copy| copy.failure.is_none()));
         for topics in found.chunks(DESCRIBED_AT_ONCE) {
             let names: Vec<_> = topics.iter().map(name_of).collect();
             let mut described = self.source.retry(|source| settings::describe(source, &names))?;
+            let mut described_here = self.target.retry(|target| settings::describe(target, &names))?;
             for (topic, name) in topics.iter().zip(names) {
                 let settings = described.remove(name).unwrap_or_else(|| Err(missing(name)));
-                match settings.and_then(|settings| self.copy_topic(topic, settings)) {
+                let partitions_here = here.get(name).map(|topic| topic.partitions.len());
+                let shape_here = partitions_here.zip(described_here.remove(name).and_then(Result::ok));
+                match settings.and_then(|settings| self.copy_topic(topic, settings, shape_here)) {
                     Err(error) if error.is_retriable() => return Err(error),
                     Err(error) => {
-                        self.copies.0.entry(name.into()).or_default().id = topic.topic_id;
+                        let copy = self.copies.0.entry(name.into()).or_default();
+                        (copy.id, copy.target_id) = (topic.topic_id, id_here(name));
                         self.give_up(name, error.to_string());
                     }
                     Ok(()) => {}
@@ -75,12 +91,18 @@ impl Importer {
         }
     }
 
-    fn copy_topic(&mut self, topic: &MetadataResponseTopic, settings: Settings) -> Result<()> {
+    fn copy_topic(
+        &mut self,
+        topic: &MetadataResponseTopic,
+        settings: Settings,
+        shape_here: Option<(usize, Settings)>,
+    ) -> Result<()> {
         let (name, id, partitions) = (name_of(topic), topic.topic_id, topic.partitions.len());
         check(topic.error_code, || format!("cannot use topic {name:?} at the source"))?;
         let known = self.copies.0.get(name);
         // A broker whose metadata is behind may show fewer partitions than another has.
         let partitions = partitions.max(known.map_or(0, |copy| copy.partitions.len()));
+        let known = known.filter(|copy| copy.target_shape == shape_here);
         if known.is_some_and(|copy| copy.partitions.len() == partitions && copy.settings == settings) {
             return Ok(());
         }
@@ -99,9 +121,12 @@ impl Importer {
             _ => wanted.create(target, report),
         })?;
         // So that the first round knows the new leaders. It looks again itself if it does not.
-        let _ = self.target.metadata(Some(&[name]), false);
+        let here = self.target.metadata(Some(&[name]), false).ok().and_then(|mut response| response.topics.pop());
         let copy = self.copies.0.entry(name.into()).or_insert(TopicCopy { id, origin, ..TopicCopy::default() });
-        copy.settings = settings;
+        (copy.settings, copy.target_shape) = (settings, shape_here);
+        if let Some(here) = here.filter(|_| copy.target_id.is_nil()) {
+            copy.target_id = here.topic_id;
+        }
         copy.partitions.resize_with(partitions, Default::default);
         Ok(())
     }
@@ -149,8 +174,8 @@ impl Wanted<'_> {
             let action = format!("it has {present} partitions here, and only {} at the source", self.partitions);
             return Err(Error::Refused { action, error: PolicyViolation });
         }
+        self.check_records(source, target, present)?;
         let settings = settings::describe(target, &[name])?.remove(name).ok_or_else(|| missing(name))??;
-        self.check_records(source, target, present, &settings)?;
         settings::alter(target, name, &self.settings.changes(&settings, name, report)?)?;
         if present == self.partitions {
             return Ok(());
@@ -162,21 +187,23 @@ impl Wanted<'_> {
         })
     }
 
-    fn check_records(&self, source: &mut Cluster, target: &mut Cluster, count: usize, here: &Settings) -> Result<()> {
+    fn check_records(&self, source: &mut Cluster, target: &mut Cluster, count: usize) -> Result<()> {
         let partitions: Vec<_> = (0..count as i32).map(|index| Partition::new(self.name, index)).collect();
         let (mut emptied, mut ends) = (Vec::new(), Vec::new());
         for (leader, led) in by_leader(target, &partitions)? {
             let questions: Vec<_> = led.iter().map(|partition| target::question(partition, self.origin)).collect();
             for (partition, stored) in led.into_iter().zip(target::send(target.node(leader)?, &questions)?) {
-                let stored = stored?;
+                let (stored, _) = stored?;
                 if stored.start == stored.end && stored.end > 0 {
                     emptied.push(partition.clone());
                     ends.push(stored.end);
                 }
             }
         }
-        // An emptied log does not say whose records it held. It can go on if all that it cannot take has expired.
-        let kept = here.retention_ms().map_or(Position::Start, |ms| Position::Time(now_ms().saturating_sub(ms).max(0)));
+        // An emptied log does not say whose records it held. It can go on if all that it cannot take has expired
+        // by the source's retention, which the topic is about to get.
+        let since = |ms| Position::Time(now_ms().saturating_sub(ms).max(0));
+        let kept = self.settings.retention_ms().map_or(Position::Start, since);
         let needed = offsets::locate(source, &emptied, kept, Isolation::Uncommitted)?;
         match emptied.iter().zip(ends).find(|(partition, end)| needed.get(partition).is_none_or(|from| from < end)) {
             Some((partition, end)) => {
