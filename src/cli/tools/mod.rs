@@ -4,6 +4,7 @@ mod acl;
 mod args;
 mod assignment;
 mod cluster;
+mod commits;
 mod consume;
 mod group;
 mod import;

@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::{Request, StrBytes};
 
 use crate::cli::tools::assignment::{self, ASSIGNOR, PROTOCOL_TYPE};
-use crate::cli::tools::offsets;
+use crate::cli::tools::commits;
 use crate::cli::tools::wire::{Offsets, Partition, group_id, text};
 use crate::client::{Cluster, Error, Options, Result, check};
 
@@ -83,7 +83,7 @@ impl<'a> Member<'a> {
     }
 
     pub fn commit(&self, cluster: &mut Cluster, positions: &Offsets) -> Result<()> {
-        offsets::commit(cluster, self.group, Some((&self.id, self.generation)), positions)
+        commits::write_offsets(cluster, self.group, Some((&self.id, self.generation)), positions)
     }
 
     /// A courtesy: if it fails, the session ends by itself.

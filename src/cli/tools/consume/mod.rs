@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::args::Brokers;
+use super::commits;
 use super::offsets::{self, Isolation};
 use super::output;
 use super::position::{self, Position};
@@ -111,7 +112,7 @@ impl Consume {
         while !finished(printer) {
             let all = self.fresh_partitions(cluster)?;
             let assigned = member.join(cluster)?;
-            let mut committed = offsets::committed(cluster, member.group())?;
+            let mut committed = commits::offsets(cluster, member.group())?;
             committed.retain(|partition, _| assigned.binary_search(partition).is_ok());
             let mut reader = self.reader(cluster, &assigned, committed.clone())?;
             let mut refreshed = Instant::now();

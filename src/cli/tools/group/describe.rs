@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::membership::{Member, Membership, membership};
 use super::no_such_group;
+use crate::cli::tools::commits;
 use crate::cli::tools::offsets::{self, Isolation};
 use crate::cli::tools::output::{self, optional};
 use crate::cli::tools::wire::{Offsets, Partition};
@@ -43,7 +44,7 @@ struct Row<'a> {
 impl Describe {
     pub fn run(&self, cluster: &mut Cluster) -> anyhow::Result<()> {
         let membership = membership(cluster, &self.group)?.ok_or_else(|| no_such_group(&self.group))?;
-        let committed = offsets::committed(cluster, &self.group)?;
+        let committed = commits::offsets(cluster, &self.group)?;
         let owners: BTreeMap<&Partition, &str> = (membership.members.iter())
             .flat_map(|member| member.partitions.iter().map(|partition| (partition, member.id.as_str())))
             .collect();

@@ -1,6 +1,7 @@
 use anyhow::ensure;
 
 use super::membership::membership;
+use crate::cli::tools::commits;
 use crate::cli::tools::offsets::{self, Isolation};
 use crate::cli::tools::output;
 use crate::cli::tools::position::{self, Position};
@@ -52,7 +53,7 @@ impl Seek {
             "cannot move group {group:?} while it has {}; stop its consumers first",
             output::count(members, "member")
         );
-        let previous = offsets::committed(cluster, group)?;
+        let previous = commits::offsets(cluster, group)?;
         let mut topics = self.topic.clone();
         if topics.is_empty() {
             topics.extend(previous.keys().map(|partition| partition.topic.clone()));
@@ -65,7 +66,7 @@ impl Seek {
         if self.dry_run {
             output::note("This is a dry run: nothing is changed.");
         } else {
-            offsets::commit(cluster, group, None, &targets)?;
+            commits::write_offsets(cluster, group, None, &targets)?;
         }
 
         let rows = (targets.iter()).map(|(partition, &offset)| Row {

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use kafka_protocol::ResponseError::{GroupIdNotFound, UnknownMemberId};
 
 use super::Importer;
+use crate::cli::tools::commits::{self, Commit, Commits};
 use crate::cli::tools::group;
-use crate::cli::tools::offsets::{self, Commit, Commits};
 use crate::client::{Cluster, Error, Result};
 use crate::cluster::OFFSETS_TOPIC;
 
@@ -40,7 +40,7 @@ impl Importer {
                 self.report.warn(format!("group {name:?} is a share group, which Corelane does not have"));
                 continue;
             }
-            let copied = offsets::commits_and_pending(&mut self.source, name).and_then(|(wanted, pending)| {
+            let copied = commits::read_with_pending(&mut self.source, name).and_then(|(wanted, pending)| {
                 if pending.iter().any(|partition| self.copies.get(partition).is_some()) {
                     groups.in_transactions.push(name.into());
                 }
@@ -81,7 +81,7 @@ impl Importer {
         if wanted.is_empty() {
             return Ok(false);
         }
-        let present = offsets::commits(&mut self.target, group)?;
+        let present = commits::read(&mut self.target, group)?;
         let written = self.committed.entry(group.into()).or_default();
         wanted.retain(|partition, Commit { offset, .. }| {
             let is_ahead =
@@ -98,7 +98,7 @@ impl Importer {
         for changes in changes.chunks(COMMITTED_AT_ONCE) {
             let changes = Commits::from_iter(changes.iter().cloned());
             // The source's leader epochs mean nothing here, and are left out.
-            offsets::commit_all(&mut self.target, group, None, &changes)?;
+            commits::write(&mut self.target, group, None, &changes)?;
             written.extend(changes);
         }
         Ok(true)
