@@ -10,12 +10,31 @@ use crate::coordinator::{Claim, Name};
 use crate::security::audit::{self, Escaped};
 
 const GROUP_BYTES: usize = 1500;
-pub const MEMBER_BYTES: usize = 2500;
+const MEMBER_BYTES: usize = 2500;
 /// A name in a list, besides its text.
-pub const NAME_BYTES: usize = 80;
+const NAME_BYTES: usize = 80;
 /// Of a topic among a group's offsets. Even one offset takes a whole node.
 const TOPIC_BYTES: usize = 1100;
 const OFFSET_BYTES: usize = 170;
+
+/// Without its assignment. Each of `protocols` is a name and its metadata.
+pub fn of_classic_member<'a>(
+    client_id: &str,
+    instance_id: Option<&str>,
+    protocols: impl Iterator<Item = (&'a str, &'a [u8])>,
+) -> usize {
+    let protocols = protocols.map(|(name, metadata)| of_name(name) + metadata.len());
+    MEMBER_BYTES + client_id.len() + instance_id.map_or(0, str::len) + protocols.sum::<usize>()
+}
+
+/// Without its partitions. `names` are all of its own, and those of the topics that it subscribes to.
+pub fn of_consumer_member<'a>(names: impl Iterator<Item = &'a str>) -> usize {
+    MEMBER_BYTES + names.map(of_name).sum::<usize>()
+}
+
+pub fn of_name(name: &str) -> usize {
+    NAME_BYTES + name.len()
+}
 
 pub fn of_topic(name: &str) -> usize {
     TOPIC_BYTES + name.len()

@@ -11,7 +11,7 @@ use super::{ClassicGroup, Member, Phase, join_refusal};
 use crate::coordinator::Name;
 use crate::group::env::{Caller, Env, Reply, Ticket};
 use crate::group::timers::{Timeout, from_millis};
-use crate::group::weight::{MEMBER_BYTES, NAME_BYTES};
+use crate::group::weight;
 
 /// Old clients join anew each time their request times out. This clears out the attempts that they gave up on.
 const NEW_MEMBER_TIMEOUT: Duration = Duration::from_secs(300);
@@ -27,9 +27,9 @@ impl Join<'_> {
     /// The most that it can add to its group.
     pub(super) fn weight(&self) -> usize {
         let Self { request, caller, .. } = self;
-        let protocols = request.protocols.iter().map(|it| NAME_BYTES + it.name.len() + it.metadata.len());
-        let names = caller.client_id.len() + request.group_instance_id.as_deref().map_or(0, str::len);
-        MEMBER_BYTES + names + request.protocol_type.len() + protocols.sum::<usize>()
+        let protocols = request.protocols.iter().map(|it| (it.name.as_str(), &it.metadata[..]));
+        let member = weight::of_classic_member(&caller.client_id, request.group_instance_id.as_deref(), protocols);
+        member + request.protocol_type.len()
     }
 
     pub(super) fn is_from_member_of(&self, group: &ClassicGroup) -> bool {

@@ -17,7 +17,7 @@ use kafka_protocol::messages::describe_groups_response::{DescribedGroup, Describ
 use super::env::{Env, Reply, Ticket};
 use super::state::{CONSUMER_PROTOCOL_TYPE, InUse};
 use super::timers::Timeout;
-use super::weight::{MEMBER_BYTES, NAME_BYTES};
+use super::weight;
 use crate::coordinator::Name;
 use crate::protocol::decode_subscription;
 pub use requests::{Invitations, join_refusal, sync_refusal};
@@ -77,9 +77,8 @@ impl Member {
     }
 
     fn weight(&self) -> usize {
-        let protocols = self.protocols.iter().map(|(name, metadata)| NAME_BYTES + name.len() + metadata.len());
-        let names = self.client_id.len() + self.instance_id.as_deref().map_or(0, str::len);
-        MEMBER_BYTES + names + self.assignment.len() + protocols.sum::<usize>()
+        let protocols = self.protocols.iter().map(|(name, metadata)| (&**name, &metadata[..]));
+        weight::of_classic_member(&self.client_id, self.instance_id.as_deref(), protocols) + self.assignment.len()
     }
 
     fn refuse_waiting_requests(&mut self, error: ResponseError, env: &mut Env) {

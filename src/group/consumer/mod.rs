@@ -22,7 +22,7 @@ use uuid::Uuid;
 use super::env::{Env, Viewer};
 use super::state::InUse;
 use super::timers::Timeout;
-use super::weight::{MEMBER_BYTES, NAME_BYTES};
+use super::weight;
 use assignor::Assignor;
 pub use json::value_to_json;
 use reconcile::{Progress, Stage};
@@ -103,16 +103,13 @@ impl ConsumerGroup {
     }
 
     pub fn weight(&self) -> usize {
-        let names = self.members.iter().flat_map(|(id, Member { subscription: it, .. })| {
-            [&it.instance_id, &it.rack_id, &it.pattern]
-                .into_iter()
-                .flatten()
-                .chain([id, &it.client_id])
-                .chain(&it.topics)
+        let members = self.members.iter().map(|(id, Member { subscription: it, .. })| {
+            let names = [&it.instance_id, &it.rack_id, &it.pattern].into_iter().flatten().chain([id, &it.client_id]);
+            weight::of_consumer_member(names.chain(&it.topics).map(|name| &**name))
         });
-        let names = names.chain(self.matches.values().flatten()).map(|name| NAME_BYTES + name.len());
+        let matches = self.matches.values().flatten().map(|name| weight::of_name(name));
         let partitions = self.held.len().max(self.members.values().map(|member| member.target.len()).sum());
-        self.members.len() * MEMBER_BYTES + partitions * PARTITION_BYTES + names.sum::<usize>()
+        members.chain(matches).sum::<usize>() + partitions * PARTITION_BYTES
     }
 
     pub fn in_use(&mut self, env: &Env) -> InUse {

@@ -10,7 +10,7 @@ use crate::group::Refusal;
 use crate::group::coordinator::{Groups, with_group};
 use crate::group::env::{Caller, Env};
 use crate::group::state::Membership;
-use crate::group::weight::{Full, MEMBER_BYTES, NAME_BYTES};
+use crate::group::weight::{self, Full};
 
 impl Groups {
     pub fn consumer_heartbeat(
@@ -59,9 +59,9 @@ impl Groups {
         };
         let topics = request.subscribed_topic_names.iter().flatten().map(|name| &name.0);
         let names = [&request.instance_id, &request.rack_id, &request.subscribed_topic_regex].into_iter().flatten();
-        let names = names.chain(topics).chain([&request.member_id]).map(|name| NAME_BYTES + name.len());
+        let names = names.chain(topics).chain([&request.member_id]).map(|name| name.as_str());
         let bytes = match request.member_epoch >= JOIN_EPOCH && describes_member(request) {
-            true => MEMBER_BYTES + caller.client_id.len() + names.sum::<usize>(),
+            true => weight::of_consumer_member(names.chain([&*caller.client_id])),
             false => 0,
         };
         let claim = if is_newcomer { Claim::Newcomer } else { Claim::Resident };
