@@ -60,17 +60,6 @@ def alter(raw, topic, name, value):
     assert raw.ask("incremental_alter_configs", 1, resources=resources).responses[0].error_code == ErrorCode.none
 
 
-def commit(raw, topic, offset):
-    topics = [{"name": topic.name, "partitions": [{"partition_index": 0, "committed_offset": offset}]}]
-
-    def accepted():
-        raw.ask("find_coordinator", 0, key="slow")
-        (result,) = raw.ask("offset_commit", 9, group_id="slow", topics=topics).topics[0].partitions
-        return result.error_code == ErrorCode.none
-
-    wait_until(accepted, "the commit")
-
-
 @pytest.mark.parametrize("codec", CODECS)
 def test_a_real_client_finds_the_latest_records_as_they_were(broker, raw, codec):
     topic = raw.create_topic(ON_DEMAND)
@@ -169,13 +158,13 @@ def test_with_both_policies_a_forgotten_key_expires_while_others_are_written(raw
 
 def test_a_tombstone_waits_for_a_group_over_a_restart_but_not_for_ever(broker, raw):
     topic = raw.create_topic(EAGER | {"delete.retention.ms": 0, "delete.retention.lag.max.ms": HOUR})
-    commit(raw, topic, 0)
+    raw.commit("slow", topic, 0)
     put(raw, topic, (b"a", None), (b"b", None))
     await_reason(broker, topic, "group at offset 0")
     with broker.restart(crash=True).connect() as again:
         await_reason(broker, again.await_topic(topic), "group at offset 0")
         assert len(pairs(again, topic)) == 2
-        commit(again, topic, 1)
+        again.commit("slow", topic, 1)
         await_reason(broker, topic, "group at offset 1")
         assert pairs(again, topic) == [(b"b", None)]
         alter(again, topic, "delete.retention.lag.max.ms", 1)
@@ -187,7 +176,7 @@ def test_the_offsets_topic_stays_small(make_broker):
     with broker.connect() as raw:
         topic = raw.create_topic()
         for offset in range(50):
-            commit(raw, topic, offset)
+            raw.commit("slow", topic, offset)
         offsets = Topic("__consumer_offsets")
         wait_until(lambda: len(pairs(raw, offsets)) <= 2, "the commits to be compacted")
     with broker.restart().connect() as raw:

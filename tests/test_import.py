@@ -13,7 +13,7 @@ from harness.batches import now_ms
 from harness.certificates import LOOPBACK, Identity, add_listener, client_properties, jaas
 from harness.cli import Cli
 from harness.clients import produce
-from harness.importing import Following, assert_same, commit, delete_records, extents, run_import, seen, send_import
+from harness.importing import Following, assert_same, delete_records, extents, run_import, seen, send_import
 from test_compaction import ON_DEMAND, alter, compact, put
 from test_transactions import RawProducer, fetch_offset, settled
 
@@ -74,7 +74,7 @@ def test_records_keep_their_offsets_and_a_group_carries_on(source, target, old, 
     old.append(topic, [b"gone"] * 7, partition=1)
     delete_records(old, topic, 4)
     delete_records(old, topic, 7, partition=1)
-    commit(old, group, topic, 12, committed_metadata="note", committed_leader_epoch=7)
+    old.commit(group, topic, 12, committed_metadata="note", committed_leader_epoch=7)
 
     summary, _ = copy(topic)
     assert extents(target, topic) == [(4, 30), (7, 7), (0, 0)]
@@ -87,7 +87,7 @@ def test_records_keep_their_offsets_and_a_group_carries_on(source, target, old, 
     consumer = Consumer({"bootstrap.servers": target.address, "group.id": group, "auto.offset.reset": "latest"})
     consumer.subscribe([topic.name])
     assert consumer.poll(60).offset() == 12
-    commit(old, group, topic, 25)
+    old.commit(group, topic, 25)
     assert "has members at the target" in copy(topic, status=1)[1]
     consumer.close()
     assert [new.append(topic, [b"next"], partition) for partition in range(3)] == [30, 7, 0]
@@ -96,10 +96,10 @@ def test_records_keep_their_offsets_and_a_group_carries_on(source, target, old, 
 def test_a_group_that_is_further_on_at_the_target_is_not_moved_back(old, new, copy):
     topic, group = old.create_topic(), unique_name("group")
     old.append(topic, [b"v"] * 10)
-    commit(old, group, topic, 99)
+    old.commit(group, topic, 99)
     copy(topic)
     assert committed(new, group, topic).committed_offset == 10
-    commit(old, group, topic, 3)
+    old.commit(group, topic, 3)
     assert "is further on at the target" in copy(topic)[1]
     assert committed(new, group, topic).committed_offset == 10
 
@@ -107,7 +107,7 @@ def test_a_group_that_is_further_on_at_the_target_is_not_moved_back(old, new, co
 def test_a_group_whose_offsets_do_not_fit_one_commit_is_copied(old, new, copy):
     topic, group = old.create_topic(partitions=300), unique_name("group")
     for partitions in (range(150), range(150, 300)):
-        commit(old, group, topic, 0, partitions, committed_metadata="m" * 4000)
+        old.commit(group, topic, 0, partitions, committed_metadata="m" * 4000)
     copy(topic)
     assert len(new.ask("offset_fetch", 7, group_id=group, topics=None).topics[0].partitions) == 300
 
@@ -115,7 +115,7 @@ def test_a_group_whose_offsets_do_not_fit_one_commit_is_copied(old, new, copy):
 def test_offsets_that_can_still_change_at_the_source_are_named(source, old, new, copy, cleanup, tmp_path):
     topic, group, producer = old.create_topic(), unique_name("group"), RawProducer(old)
     old.append(topic, [b"v"] * 10)
-    commit(old, group, topic, 3)
+    old.commit(group, topic, 3)
     assert producer.send_offset(group, topic, 8) == ErrorCode.none
     assert "has offsets in a transaction that is open" in copy(topic, status=1)[1]
     assert committed(new, group, topic).committed_offset == 3
@@ -292,7 +292,7 @@ def test_following_finds_new_topics_partitions_settings_and_offsets(make_broker,
     with source.connect() as old:
         topic, doomed = old.create_topic(), old.create_topic()
         old.append(topic, [b"v"] * 5)
-        commit(old, group, topic, 4)
+        old.commit(group, topic, 4)
         following = follow(source, target)
         wait_until(lambda: committed(new, group, topic).committed_offset == 4, "the group's offset")
     source.restart(crash=True)
@@ -302,7 +302,7 @@ def test_following_finds_new_topics_partitions_settings_and_offsets(make_broker,
         topic, late = old.await_topic(topic._replace(partitions=2)), old.create_topic()
         for each, partition in [(topic, 0), (topic, 1), (late, 0)]:
             old.append(each, [b"later"], partition)
-        commit(old, group, topic, 2)
+        old.commit(group, topic, 2)
         wait_until(lambda: extents(target, topic) == [(0, 6), (0, 1)], "the new partition")
         old.append(late, [b"last"])
     assert f'topic "{doomed.name}" was deleted at the source' in following.switch_over()[1]

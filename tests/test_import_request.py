@@ -1,7 +1,7 @@
 """The request by which `corelane import` appends, with what that command would never send."""
 
 from harness import ErrorCode, Record, Topic, decode_batches, encode_batch, run_cli
-from harness.importing import commit, send_import
+from harness.importing import send_import
 from harness.metrics import await_metric
 from harness.raw_client import MAX_TIMESTAMP
 from test_compaction import ON_DEMAND, compact
@@ -35,7 +35,7 @@ def test_the_broker_stores_nothing_of_a_bad_request(raw):
     assert send_import(raw, topic, GOOD, end=5)[0] == ErrorCode.offset_not_available
     assert send_import(raw, topic, GOOD, end=-1)[0] == ErrorCode.invalid_request
     assert send_import(raw, topic, b"", log_start=2**62)[0] == ErrorCode.invalid_request
-    commit(raw, topic.name, topic, 0)
+    raw.commit(topic.name, topic, 0)
     assert send_import(raw, Topic("__consumer_offsets"), GOOD)[0] == ErrorCode.invalid_topic_exception
     assert send_import(raw, topic, GOOD) == (ErrorCode.none, 12)
     assert send_import(raw, topic, GOOD)[0] == ErrorCode.offset_not_available
@@ -63,7 +63,7 @@ def test_extreme_offsets_and_times_are_served_compacted_counted_and_recovered(ma
         topic = raw.create_topic(ON_DEMAND)
         assert send_import(raw, topic, b"".join(batches)) == (ErrorCode.none, end)
         assert raw.list_offset(topic, MAX_TIMESTAMP).offset == 2**31
-        commit(raw, "far behind", topic, 0)
+        raw.commit("far behind", topic, 0)
     await_metric(broker, "group_topic_lag_records", end)
     broker.kill()
     verified = run_cli("log", "verify", broker.data_dir)

@@ -7,6 +7,7 @@ import pytest
 from harness import ErrorCode, RawClient, encode_batch, unused_port, wait_until
 from harness.metrics import Metrics, await_metric
 from harness.raw_client import TIMEOUT
+from test_transactions import settled
 
 
 def served(cleanup, port, **options):
@@ -74,23 +75,11 @@ def test_a_limit_that_makes_no_sense_stops_the_start(make_broker, name, value):
     assert status != 0 and name in output
 
 
-def settled(ask):
-    """The first error code that does not say that the coordinator is on its way."""
-    return wait_until(lambda: [code for code in [ask()] if not code.retriable], "the coordinator")[0]
-
-
-def commit(client, group, topic, offset=1):
-    topics = [{"name": topic.name, "partitions": [{"partition_index": 0, "committed_offset": offset}]}]
-    fields = {"group_id": group, "generation_id_or_member_epoch": -1, "topics": topics}
-    return settled(lambda: client.ask("offset_commit", 9, **fields).topics[0].partitions[0].error_code)
-
-
 def test_groups_are_bounded_and_those_that_exist_go_on(make_broker):
     broker = make_broker({"group.state.max.bytes": 50_000, "offsets.topic.num.partitions": 1}).start()
     with broker.connect() as raw:
         topic = raw.create_topic()
-        wait_until(lambda: not raw.ask("find_coordinator", 3, key="g").error_code, "the coordinator")
-        outcomes = [commit(raw, f"g{number}", topic) for number in range(30)]
+        outcomes = [raw.try_commit(f"g{number}", topic, 1) for number in range(30)]
         assert [code for code, _ in itertools.groupby(outcomes)] == [ErrorCode.none, ErrorCode.policy_violation]
         member = {"group_id": "new", "rebalance_timeout": TIMEOUT, "session_timeout": TIMEOUT}
         joined = raw.ask("join_group", 9, protocol_type="consumer", protocols=[{"name": "range"}], **member)
@@ -100,20 +89,19 @@ def test_groups_are_bounded_and_those_that_exist_go_on(make_broker):
         assert "group.state.max.bytes" in beat.error_message
         assert Metrics(broker).sum("coordinator_full_total") == outcomes.count(ErrorCode.policy_violation) + 2
         raw.ask("delete_groups", 2, groups_names=["g1", "g2"])
-        wait_until(lambda: not commit(raw, "late", topic), "the room that was freed")
+        wait_until(lambda: not raw.try_commit("late", topic, 1), "the room that was freed")
     broker.settings["group.state.max.bytes"] = 1
     with broker.restart().connect() as raw:
-        assert commit(raw, "g0", topic, offset=2) == ErrorCode.none
-        assert commit(raw, "later", topic) == ErrorCode.policy_violation
+        raw.commit("g0", topic, 2)
+        assert raw.try_commit("later", topic, 1) == ErrorCode.policy_violation
         assert len(raw.ask("list_groups", 4).groups) == outcomes.count(ErrorCode.none) - 1
     assert "share of group.state.max.bytes" in broker.log()
 
 
 def test_transactional_ids_are_bounded_and_those_that_exist_go_on(make_broker):
     def init(name):
-        return settled(
-            lambda: raw.ask("init_producer_id", 5, transactional_id=name, transaction_timeout=TIMEOUT).error_code
-        )
+        fields = {"transactional_id": name, "transaction_timeout": TIMEOUT}
+        return settled(lambda: raw.ask("init_producer_id", 5, **fields)).error_code
 
     broker = make_broker({"transaction.state.max.bytes": 5000, "transaction.state.log.num.partitions": 1}).start()
     with broker.connect() as raw:

@@ -3,11 +3,12 @@
 import subprocess
 
 from confluent_kafka import Consumer, TopicPartition
-from harness import Broker, ErrorCode, Record, wait_until
+from harness import Broker, Record, wait_until
 from harness.access import AUTHORIZER, EVERY_ACL, acl, set_acls
 from harness.clients import produce
-from harness.importing import assert_same, begin, commit, delete_records, run_import, seen, transactional_producer
+from harness.importing import assert_same, begin, delete_records, run_import, seen, transactional_producer
 from jvm import JAVA
+from test_compaction import alter
 from test_transactions import stable_offset
 
 SETTINGS = {
@@ -48,7 +49,7 @@ def test_consumers_find_on_corelane_what_they_left_on_kafka(make_broker, cleanup
         produce(kafka, plain, [b"x" * 300] * 10, {"compression.type": codec}, partition=0, headers={"codec": codec})
     old.append(plain, [b"x" * (3 << 20)], partition=1)
     delete_records(old, plain, 13)
-    commit(old, "billing", plain, 27, committed_leader_epoch=0)
+    old.commit("billing", plain, 27, committed_leader_epoch=0)
 
     producer, slow = transactional_producer(kafka), transactional_producer(kafka)
     for topic in (compacted, orders):
@@ -66,11 +67,9 @@ def test_consumers_find_on_corelane_what_they_left_on_kafka(make_broker, cleanup
 
     wait_until(has_empty_batch, "Kafka to compact")
     # So that both logs hold still while they are compared.
-    frozen = {"name": "min.compaction.lag.ms", "config_operation": 0, "value": "3600000"}
-    resources = [{"resource_type": 2, "resource_name": compacted.name, "configs": [frozen]}]
-    assert old.ask("incremental_alter_configs", 1, resources=resources).responses[0].error_code == ErrorCode.none
+    alter(old, compacted, "min.compaction.lag.ms", 3_600_000)
 
-    commit(old, "shipping", orders, 1)
+    old.commit("shipping", orders, 1)
     begin(slow, orders, b"open")
     shipping = Consumer({"bootstrap.servers": kafka.address, "group.id": "shipping"})
     cleanup.callback(shipping.close)

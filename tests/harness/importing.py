@@ -98,14 +98,3 @@ def delete_records(raw, topic, offset, partition=0):
     topics = [{"name": topic.name, "partitions": [{"partition_index": partition, "offset": offset}]}]
     answer = raw.ask("delete_records", 2, topics=topics, timeout=TIMEOUT).topics[0].partitions[0]
     assert answer.error_code == ErrorCode.none, answer
-
-
-def commit(raw, group, topic, offset, partitions=(0,), **fields):
-    each = [{"partition_index": index, "committed_offset": offset} | fields for index in partitions]
-    topics = [{"name": topic.name, "partitions": each}]
-
-    def accepted():
-        raw.ask("find_coordinator", 3, key=group)
-        return not raw.ask("offset_commit", 8, group_id=group, topics=topics).topics[0].partitions[0].error_code
-
-    wait_until(accepted, "the commit")

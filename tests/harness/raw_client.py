@@ -120,6 +120,21 @@ class RawClient(Connection):
         topics = [{"topic": topic.name, "partitions": [wanted]}]
         return self.ask("offset_for_leader_epoch", version, replica_id=-1, topics=topics).topics[0].partitions[0]
 
+    def try_commit(self, group, topic, offset, partitions=(0,), **fields):
+        """Commits from outside the group. Returns the first error code that does not ask for another try."""
+        each = [{"partition_index": index, "committed_offset": offset} | fields for index in partitions]
+        topics = [{"name": topic.name, "partitions": each}]
+
+        def answered():
+            self.ask("find_coordinator", 3, key=group)
+            answer = self.ask("offset_commit", 9, group_id=group, topics=topics).topics[0].partitions[0]
+            return None if answer.error_code.retriable else answer
+
+        return wait_until(answered, "the coordinator").error_code
+
+    def commit(self, *arguments, **fields):
+        assert self.try_commit(*arguments, **fields) == ErrorCode.none
+
     def elect_leader(self, topic, partition=0, unclean=False):
         """The partition's error code."""
         wanted = [{"topic": topic.name, "partitions": [partition]}]
