@@ -22,7 +22,7 @@ const LOG_BACKLOG: usize = 4096;
 #[command(after_help = "Examples:
   corelane serve
   corelane serve --config server.properties
-  corelane serve --set log.dirs=/var/lib/corelane --set listeners=PLAINTEXT://:9092")]
+  corelane serve --set log.dirs=/srv/corelane --set listeners=PLAINTEXT://:9092")]
 pub struct ServeArgs {
     /// Kafka's server.properties. Without one, the broker listens on 127.0.0.1:9092 and keeps its data in ./data
     #[arg(long, short, value_name = "FILE")]
