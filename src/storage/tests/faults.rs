@@ -194,6 +194,8 @@ fn fail_once(fail: fn(&SimDisk, bool)) {
         machine.sleep_ms(300).await;
         let (log, mut expected) = (store.create(log_id(0), "t".into()).unwrap(), Vec::new());
         store.synced(append(&log, 10, Urgency::Now, &mut expected).unwrap()).await.unwrap();
+        // The next spare file is made meanwhile, and so is not the first to fail.
+        machine.sleep_ms(300).await;
         let (safe, acknowledged) = (log.end(), expected.clone());
         fail(&machine.disk, true);
         let ticket = append(&log, 10, Urgency::Now, &mut expected).unwrap();
