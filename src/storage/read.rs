@@ -7,9 +7,12 @@ use bytes::Bytes;
 
 use super::index::{Index, Point};
 use super::segment::{Segment, SegmentInfo};
-use super::{Log, MISPLACED, ReadError, StorageError};
+use super::{Log, MISPLACED, ReadError, StorageError, Store};
 use crate::record::{Batch, BatchHeader, HEADER_LEN};
-use crate::runtime::{BLOCK, FileRegion, align_down, align_up};
+use crate::runtime::{BLOCK, FileRegion, Reservation, align_down, align_up};
+
+/// For this long after an append, another is expected.
+const WRITING_MS: i64 = 1000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct ReadLimits {
@@ -62,6 +65,14 @@ impl Records {
     /// The bytes of a read that did not allow splicing.
     pub fn into_bytes(mut self) -> Bytes {
         if self.pieces.len() == 1 { self.pieces.remove(0) } else { self.pieces.concat().into() }
+    }
+}
+
+impl Store {
+    /// While producers write, large reads go one at a time, since a round would wait behind all of them.
+    async fn turn_to_read(&self, bytes: u64) -> Option<Reservation> {
+        let is_writing = self.appended_ms.get().is_some_and(|ms| self.clock.now_ms() - ms < WRITING_MS);
+        if is_writing && bytes > self.limits.piece_bytes() { Some(self.read_lane.reserve(1).await) } else { None }
     }
 }
 
@@ -299,6 +310,7 @@ impl Log {
         if range.start < split {
             let from = align_down(range.start);
             let file = self.store().segment_file(self, segment).await?;
+            let _turn = self.store().turn_to_read(split - from).await;
             let stored = file.read_at(from, (align_up(split) - from) as usize).await.inspect_err(|error| {
                 // The client may try again, while a bad sector is mended like any damage.
                 self.announce_damage(segment, &StorageError::damaged(&self.segment_path(segment), from, error));

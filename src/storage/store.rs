@@ -39,6 +39,10 @@ pub struct Store {
     pub(super) file_work: Rc<Budget>,
     /// Shared out among flushes, so that the disk has little of theirs queued ahead of a round.
     pub(super) flush_lanes: Rc<Budget>,
+    /// The same for large reads, while producers write.
+    pub(super) read_lane: Rc<Budget>,
+    /// When a round last had appends.
+    pub(super) appended_ms: Cell<Option<i64>>,
     pub(super) maintenance_wanted: Cell<bool>,
     /// Set by recovery, so that the next one need not replay the same journal.
     pub(super) checkpoint_due: Cell<bool>,
@@ -80,6 +84,8 @@ impl Store {
             to_index: RefCell::default(),
             file_work: Budget::new(1),
             flush_lanes: Budget::new(FLUSH_LANES),
+            read_lane: Budget::new(1),
+            appended_ms: Cell::new(None),
             maintenance_wanted: Cell::new(true),
             checkpoint_due: Cell::new(false),
             background: Event::default(),

@@ -56,6 +56,9 @@ impl Store {
         self.room_made.notify();
         let mut bulk = Vec::new();
         let shares: Vec<_> = journal.enlisted.borrow_mut().drain(..).map(|log| self.share_of(log, &mut bulk)).collect();
+        if !shares.is_empty() {
+            self.appended_ms.set(Some(self.clock.now_ms()));
+        }
         if !bulk.is_empty() {
             self.write_bulk(bulk).await;
         }

@@ -132,6 +132,8 @@ struct Inner {
     syncs: Cell<u64>,
     bytes_written: Cell<u64>,
     bytes_read: Cell<u64>,
+    reading: Cell<u64>,
+    most_reading: Cell<u64>,
 }
 
 fn failure(kind: ErrorKind, path: &Path) -> io::Error {
@@ -159,6 +161,8 @@ impl SimDisk {
             syncs: Cell::new(0),
             bytes_written: Cell::new(0),
             bytes_read: Cell::new(0),
+            reading: Cell::new(0),
+            most_reading: Cell::new(0),
         }))
     }
 
@@ -172,6 +176,11 @@ impl SimDisk {
 
     pub fn bytes_written(&self) -> u64 {
         self.0.bytes_written.get()
+    }
+
+    /// Since the last call.
+    pub fn most_reads_at_once(&self) -> u64 {
+        self.0.most_reading.take()
     }
 
     pub fn bytes_read(&self) -> u64 {
@@ -498,7 +507,11 @@ impl File for SimFile {
     fn read_at(&self, position: u64, len: usize) -> Io<'_, Bytes> {
         assert!(position.is_multiple_of(BLOCK as u64) && len.is_multiple_of(BLOCK));
         Box::pin(async move {
+            let (reading, most) = (&self.disk.0.reading, &self.disk.0.most_reading);
+            bump(reading, 1);
+            most.set(most.get().max(reading.get()));
             self.disk.delay(100).await;
+            reading.set(reading.get() - 1);
             if let Some((inode, bad)) = &*self.disk.0.bad_sector.borrow()
                 && Rc::ptr_eq(inode, &self.inode)
                 && (position..position + len as u64).contains(bad)

@@ -1,7 +1,9 @@
-//! How tails get to their segments without holding up rounds or hoarding memory.
+//! How tails get to their segments, and backlogs are read, without holding up rounds or hoarding memory.
 
 use std::rc::Rc;
 use std::time::Duration;
+
+use futures::future::try_join_all;
 
 use super::{Machine, RollPolicy, batch, log_id, read_once};
 use crate::storage::simulation::Crash;
@@ -105,5 +107,28 @@ fn flushed_tails_are_kept_only_once_a_reader_has_missed_them() {
         assert!(cached_after_writing().await <= machine.limits.cache_bytes / 8);
         read_once(&logs[0], 0, 0).await.unwrap();
         assert!(cached_after_writing().await > machine.limits.cache_bytes / 2);
+    });
+}
+
+#[test]
+fn large_reads_take_turns_only_while_producers_write() {
+    machine(5).live(Crash::PowerCut, async |machine, store| {
+        let logs = create(&store, 4);
+        for _ in 0..40 {
+            append_to_each(&store, &logs, 30_000).await;
+            machine.sleep_ms(50).await;
+        }
+        let most_at_once = async |bytes| {
+            let read = async |log: &Rc<Log>| {
+                let segment = log.state.borrow().active().unwrap().clone();
+                log.read_range(&segment, 0..bytes).await
+            };
+            machine.disk.most_reads_at_once();
+            try_join_all(logs.iter().map(read)).await.unwrap();
+            machine.disk.most_reads_at_once()
+        };
+        assert_eq!((most_at_once(100_000).await, most_at_once(4000).await), (1, 4));
+        machine.sleep_ms(1500).await;
+        assert_eq!(most_at_once(100_000).await, 4);
     });
 }
