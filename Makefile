@@ -10,7 +10,7 @@ OPTIMISE := $(if $(filter release,$(PROFILE)),--release)
 GENTLY := nice -n 15
 TESTED := CORELANE=$${CORELANE:-$(CURDIR)/target/$(PROFILE)/corelane}
 
-.PHONY: build-for-tests unit-tests black-box-tests build run cluster package test lint licences bench conformance simulate faults fuzz
+.PHONY: build-for-tests unit-tests black-box-tests build run cluster package test lint licences bench conformance simulate faults soak fuzz
 
 build:
 	cargo build --release --workspace
@@ -71,6 +71,11 @@ conformance: build-for-tests
 FAULTS ?= 200
 faults: build $(TOOLS)
 	PYTHONPATH=tests $(VENV)/bin/python -m faults --faults $(FAULTS) $(if $(SEED),--seed $(SEED))
+
+# `make soak MINUTES=5` is too short to judge memory, and checks all else.
+MINUTES ?= 60
+soak: build $(TOOLS)
+	PYTHONPATH=tests $(VENV)/bin/python -m faults.soak --minutes $(MINUTES) $(if $(SEED),--seed $(SEED))
 
 # `make fuzz FUZZ_TARGETS=recovery FUZZ_SECONDS=60` runs one target for a minute.
 FUZZ_TARGETS ?= requests batches recovery settings

@@ -76,9 +76,12 @@ def audit(books, logs):
     counts = collections.Counter(Leg(place, value) for place, values in committed.items() for value in values)
     yield from _check_transfers(books.transfers, counts)
     yield from _check_reads(books.read, committed)
-    applied = [transfer for transfer in books.transfers if any(counts[leg] for leg in transfer.legs)]
+    applied = collections.defaultdict(list)
+    for transfer in books.transfers:
+        if any(counts[leg] for leg in transfer.legs):
+            applied[transfer.teller].append(transfer.number)
     for teller, begun, served in books.resumptions:
-        last = max((it.number for it in applied if it.teller == teller and it.number <= begun), default=0)
+        last = max((number for number in applied[teller] if number <= begun), default=0)
         if served != last:
             kind = "lost commit" if served < last else "aborted read"
             yield f"{kind}: {teller} was served offset {served} after {begun} transfers, and had committed {last}"

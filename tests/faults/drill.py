@@ -1,18 +1,9 @@
-"""Takes a cluster through a plan of faults while workloads run, and then has everything checked.
-
-A workload is a class made with `(cluster, home, seed)`, which starts its clients. It has:
-
-- `topics`: the `Topic`s that it writes to, internal ones too;
-- `progress()`: a function that lists what has not succeeded since this call, and fails if a client has;
-- `observe()`: called between faults, to record what the cluster says;
-- `finish()`: called after the last fault, to let its clients complete their work and close them;
-- `violations(logs)`: what is wrong, given the final batches by `(topic name, partition)`;
-- `summary()`, a line for the report, and `abandon()`, which stops its clients and saves its history after a failure.
-"""
+"""Takes a cluster through a plan of faults while workloads run, and then has everything checked."""
 
 import contextlib
 import time
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from harness import Cluster, ErrorCode, decode_batches, wait_until
 
@@ -43,9 +34,31 @@ _METADATA_LOG = [{"topic_name": "__cluster_metadata", "partitions": [{"partition
 _SHOWN_VIOLATIONS = 20
 
 
+class Evidence(NamedTuple):
+    """All that the verdict on a history depends on. It can be pickled."""
+
+    workloads: list
+    logs: dict
+    #: These two are by node.
+    stored: dict
+    lost_copies: dict
+
+    def judge(self):
+        """Fails on a violation, and otherwise returns a summary."""
+        found = [violation for workload in self.workloads for violation in workload.violations(self.logs)]
+        for node, copy in self.stored.items():
+            found += checker.differences(self.logs, f"broker {node}'s disk", copy, whole=True)
+        for node, copy in self.lost_copies.items():
+            found += checker.differences(self.logs, f"broker {node} before a wipe", copy, whole=False)
+        assert not found, "\n".join([f"{len(found)} violations:", *found[:_SHOWN_VIOLATIONS]])
+        return "; ".join(workload.summary() for workload in self.workloads)
+
+
 class Drill:
-    def __init__(self, cluster, network):
-        self.cluster, self.network, self.workloads = cluster, network, []
+    """`patience` is how many seconds it waits for progress or recovery."""
+
+    def __init__(self, cluster, network, patience):
+        self.cluster, self.network, self.workloads, self._patience = cluster, network, [], patience
         #: By node, the logs that it served just before its disk was wiped. Each wipe adds what is new since the last.
         self.lost_copies = {}
 
@@ -56,17 +69,20 @@ class Drill:
         with fault.kind(self, fault.node, fault.other):
             time.sleep(fault.seconds)
         if fault.awaits_progress:
-            self.await_progress()
-            for workload in self.workloads:
-                workload.observe()
+            self.observe()
         self._check_alive()
+
+    def observe(self):
+        self.await_progress()
+        for workload in self.workloads:
+            workload.observe()
 
     def await_progress(self):
         waiting = [workload.progress() for workload in self.workloads]
         self._await_none(lambda: [what for missing in waiting for what in missing()], "the clients to make progress")
 
     def await_serving(self, node):
-        wait_until(lambda: node in self.cluster[node].listed_brokers(), f"broker {node} to serve")
+        wait_until(lambda: node in self.cluster[node].listed_brokers(), f"broker {node} to serve", self._patience)
 
     def await_recovery(self):
         for node in NODES:
@@ -85,7 +101,7 @@ class Drill:
         self.await_recovery()
 
     def conclude(self):
-        """Stops the clients and the brokers, and returns the violations."""
+        """Stops the clients and the brokers, and returns the `Evidence`."""
         self.await_progress()
         self.await_recovery()
         for workload in self.workloads:
@@ -98,18 +114,16 @@ class Drill:
         for broker in self.cluster.running():
             broker.process.wait(60)  # A second signal would cut the stop short.
             broker.stop()
-        found = [violation for workload in self.workloads for violation in workload.violations(logs)]
-        for node in NODES:
-            found += checker.differences(logs, f"broker {node}'s disk", self._stored_by(node, logs), whole=True)
-        for node, copy in self.lost_copies.items():
-            found += checker.differences(logs, f"broker {node} before a wipe", copy, whole=False)
-        return found
+        stored = {node: self._stored_by(node, logs) for node in NODES}
+        return Evidence(self.workloads, logs, stored, self.lost_copies)
 
     def _topics(self):
         return {topic.name: topic for workload in self.workloads for topic in workload.topics}.values()
 
     def _partitions(self):
-        return [(topic, index) for topic in self._topics() for index in range(topic.partitions)]
+        compacted = {name for workload in self.workloads for name in workload.compacted}
+        whole = [topic for topic in self._topics() if topic.name not in compacted]
+        return [(topic, index) for topic in whole for index in range(topic.partitions)]
 
     def _served_by(self, node):
         """The logs as a consumer gets them from this replica, or for None from the leaders."""
@@ -171,7 +185,7 @@ class Drill:
             return not obstacles()
 
         try:
-            wait_until(is_clear, what)
+            wait_until(is_clear, what, self._patience)
         except TimeoutError as error:
             error.add_note(f"In the way: {obstacles()}")
             raise
@@ -181,22 +195,28 @@ class Drill:
             assert broker.process.poll() is None, f"broker {broker.node_id} died:\n{broker.log()[-4000:]}"
 
 
-def run_drill(home, seed, count, workloads):
+@contextlib.contextmanager
+def loaded_cluster(home, seed, workloads, settings=SETTINGS, patience=60):
+    """A `Drill` whose workloads are under way. If the block fails, they save their histories."""
     network = Network(NODES)
     places = {node: network.place(node) for node in NODES}
-    with Cluster(home, SETTINGS, racks=[str(node) for node in NODES], places=places) as cluster:
-        drill = Drill(cluster.start(), network)
+    with Cluster(home, settings, racks=[str(node) for node in NODES], places=places) as cluster:
+        drill = Drill(cluster.start(), network, patience)
         try:
             drill.workloads += (workload(cluster, home, seed) for workload in workloads)
             drill.await_progress()
-            for number, fault in enumerate(plan(seed, count), 1):
-                drill.say(f"{number}/{count}: {fault.kind.__name__}({fault.node}) for {fault.seconds:.1f} s")
-                drill.inflict(fault)
-            drill.say("checking")
-            found = drill.conclude()
-            assert not found, "\n".join([f"{len(found)} violations:", *found[:_SHOWN_VIOLATIONS]])
+            yield drill
         except BaseException:
             for workload in drill.workloads:
                 workload.abandon()
             raise
-    drill.say(f"{count} faults, no violation: " + "; ".join(workload.summary() for workload in drill.workloads))
+
+
+def run_drill(home, seed, count, workloads):
+    with loaded_cluster(home, seed, workloads) as drill:
+        for number, fault in enumerate(plan(seed, count), 1):
+            drill.say(f"{number}/{count}: {fault.kind.__name__}({fault.node}) for {fault.seconds:.1f} s")
+            drill.inflict(fault)
+        drill.say("checking")
+        summary = drill.conclude().judge()
+    drill.say(f"{count} faults, no violation: {summary}")

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import json
+import math
 import random
 import struct
 import threading
@@ -15,6 +16,7 @@ from harness import ErrorCode, Topic, wait_until
 from . import checker
 from .checker import Commit, History, Observation, Seen
 from .clients import CONSUMER, POSITION_LOST, Clients
+from .workload import Workload
 
 TOPICS = {
     "two-in-sync": {"min.insync.replicas": 2, "segment.ms": 10_000},
@@ -35,13 +37,14 @@ GROUPS = {
 }
 # One member of each group reads from the leaders, and one from broker 2 whenever that is in sync.
 RACKS = ("", "2")
+VISIT_SECONDS, ABSENCE_SECONDS = 8, 12
 # A rebalance takes longer than a fault, so a group has this many waits for progress in which to commit.
 COMMIT_WITHIN = 4
 PRODUCER = {"enable.idempotence": True, "acks": "all", "message.timeout.ms": 0, "linger.ms": 10}
 
 
-class Records:
-    """drill.py describes the methods."""
+class Records(Workload):
+    EVIDENCE = ("_places", "_history", "_committed")
 
     def __init__(self, cluster, home, seed):
         self._cluster, self._home = cluster, home
@@ -140,8 +143,9 @@ class Records:
             producer.poll(0)
         producer.flush()
 
-    def _consume(self, group, rack):
-        uncommitted = {}
+    def _consume(self, group, rack, seconds=math.inf):
+        """Returns whether it read anything."""
+        uncommitted, has_read, leave_at = {}, False, time.monotonic() + seconds
         own = {"group.id": group, "client.rack": rack} | GROUPS[group]
         consumer = Consumer(self._clients.settings(f"{group}{rack}") | CONSUMER | own)
 
@@ -150,7 +154,7 @@ class Records:
                 uncommitted.pop((partition.topic, partition.partition), None)
 
         consumer.subscribe(list(TOPICS), on_revoke=disown, on_lost=disown)
-        while not self._stop_reading.wait(COMMIT_SECONDS):
+        while not self._stop_reading.wait(COMMIT_SECONDS) and time.monotonic() < leave_at:
             # One at a time: a batch may hold records of a partition that was revoked while it filled.
             while (message := consumer.poll(0)) is not None:
                 if error := message.error():
@@ -163,9 +167,11 @@ class Records:
                 else:
                     self._history.read[group].append(record := _seen(message))
                     uncommitted[record.place] = record.offset + 1
+                    has_read = True
             for place in self._commit(consumer, group, uncommitted):
                 del uncommitted[place]
         consumer.close()
+        return has_read
 
     def _commit(self, consumer, group, offsets):
         """Returns the places whose offsets were acknowledged."""
@@ -215,6 +221,30 @@ class Records:
                 served = Commit(group, (topic.name, partition.partition_index), partition.committed_offset)
                 self._history.observations.append(Observation(served, floors[served.place]))
         return True
+
+
+class RebalancedRecords(Records):
+    """A third member keeps joining each group, taking over some partitions, and leaving."""
+
+    EVIDENCE = (*Records.EVIDENCE, "_visits")
+
+    def __init__(self, cluster, home, seed):
+        super().__init__(cluster, home, seed)
+        self._visits = dict.fromkeys(GROUPS, 0)
+        self._readers += [self._clients.spawn(self._visit, group) for group in GROUPS]
+
+    def violations(self, logs):
+        yield from super().violations(logs)
+        for group, count in self._visits.items():
+            if not count:
+                yield f"stuck: no member that joined {group} was given a record"
+
+    def summary(self):
+        return f"{super().summary()}; {sum(self._visits.values())} members joined, took over partitions and left"
+
+    def _visit(self, group):
+        while not self._stop_writing.wait(ABSENCE_SECONDS):
+            self._visits[group] += self._consume(group, "", VISIT_SECONDS)
 
 
 def _seen(message):

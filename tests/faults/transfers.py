@@ -13,6 +13,7 @@ from harness import ErrorCode, Topic, wait_until
 from .audit import Books, Marker, Outcome, Write, audit
 from .clients import CONSUMER, POSITION_LOST, Clients
 from .teller import OFFSETS, PARTITIONS, TOPIC, Teller
+from .workload import Workload
 
 TELLERS = ("teller-a", "teller-b")
 # One reads from the leaders, and one from broker 2 whenever that is in sync.
@@ -24,8 +25,8 @@ READ_COMMITTED = 1
 UNFINISHED = ["Ongoing", "PrepareCommit", "PrepareAbort"]
 
 
-class Transfers:
-    """drill.py describes the methods."""
+class Transfers(Workload):
+    EVIDENCE = ("_places", "_books")
 
     def __init__(self, cluster, home, seed):
         self._cluster, self._home = cluster, home
