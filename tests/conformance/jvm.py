@@ -15,6 +15,7 @@ _JVM = [
 ]
 JAVA = [*_JVM, "-cp", f"{os.environ['KAFKA_HOME']}/libs/*:{BUILD}"]
 OLDEST_JAVA = [*_JVM, "-cp", f"{BUILD}/java-2.1/libs/*:{BUILD}/java-2.1"]
+MIRROR_MAKER = [*_JVM, "-cp", f"{BUILD}/mirror/*", "org.apache.kafka.connect.mirror.MirrorMaker"]
 
 
 def tool(broker, name, *arguments, command=None, stdin=""):

@@ -1,5 +1,6 @@
 """Samples what the brokers use, and judges whether it stays flat."""
 
+import collections
 import contextlib
 import json
 import os
@@ -26,6 +27,8 @@ class Sample(NamedTuple):
     memory: float
     descriptors: int
     cpu_seconds: float
+    #: How many descriptors are sockets, segments and so on.
+    kinds: dict
 
 
 class Trend(NamedTuple):
@@ -90,7 +93,12 @@ def _measure(pid):
     status = dict(line.split(":", 1) for line in (process / "status").read_text().splitlines())
     user, system = (process / "stat").read_text().rpartition(")")[2].split()[11:13]
     memory = round(int(status["RssAnon"].split()[0]) / 1024, 2)
-    return memory, len(os.listdir(process / "fd")), (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+    kinds = collections.Counter()
+    for descriptor in (process / "fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            target = descriptor.readlink()
+            kinds[(target.suffix or "file") if target.is_absolute() else target.name.partition(":")[0]] += 1
+    return memory, kinds.total(), (int(user) + int(system)) / os.sysconf("SC_CLK_TCK"), kinds
 
 
 def read_samples(path):
