@@ -55,6 +55,7 @@ lint: $(TOOLS)
 	$(if $(TYPED_PYTHON),$(VENV)/bin/mypy $(TYPED_PYTHON))
 
 licences:
+	@cargo deny --version >/dev/null 2>&1 || { echo "this needs cargo-deny: cargo install --locked cargo-deny" >&2; exit 2; }
 	cargo deny --locked --workspace check licenses sources
 
 simulate:
@@ -63,7 +64,7 @@ simulate:
 bench: build
 	$(PYTHON) bench/suite/run.py $(ARGS)
 
-# `make conformance QUICK=1` leaves out Kafka Connect.
+# `make conformance QUICK=1` leaves out Kafka Connect, MirrorMaker and other projects' own suites.
 conformance: build-for-tests
 	$(TESTED) $(GENTLY) tests/conformance/run
 

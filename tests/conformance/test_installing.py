@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from scratch_host import ScratchHost
 
 ROOT = Path(__file__).parents[2]
 SETTINGS = "/etc/corelane/server.properties"
+TOOLS = ("dpkg-shlibdeps", "ip", "kcat", "man", "systemd-analyze")
 
 
 def skip_outside_ci(reason):
@@ -23,6 +25,8 @@ def skip_outside_ci(reason):
 def packages(tmp_path_factory):
     if os.geteuid() != 0 or not Path("/etc/debian_version").exists():
         skip_outside_ci("the packages are tested only as root on Debian")
+    if missing := [tool for tool in TOOLS if not shutil.which(tool)]:
+        skip_outside_ci(f"testing the packages needs {', '.join(missing)}")
     directory = tmp_path_factory.mktemp("packages")
     subprocess.run(["make", "-C", ROOT, "package", f"BINARY={BINARY}", f"PACKAGES={directory}"], check=True)
     return directory
