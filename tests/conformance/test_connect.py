@@ -40,31 +40,43 @@ class Worker(Member):
         wait_until(lambda: self.accepts("GET", "/health"), f"the {name} worker", timeout=120)
 
     def accepts(self, method, path, body=None):
-        """It does not while it starts, or while the workers rebalance."""
+        """Returns the answer's body. It refuses while it starts, or while the workers rebalance."""
         assert self.process.poll() is None, self.output.with_suffix(".err").read_text()[-4000:]
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
         with contextlib.suppress(ConnectionError), contextlib.closing(connection):
             connection.request(method, path, body and json.dumps(body), {"Content-Type": "application/json"})
-            return connection.getresponse().status in (200, 201)
+            response = connection.getresponse()
+            return response.status in (200, 201) and response.read()
         return False
+
+    def hosts_of_tasks(self):
+        """The ports of the workers that run them."""
+        connectors = json.loads(self.accepts("GET", "/connectors?expand=status") or "{}").values()
+        tasks = [task for connector in connectors for task in connector["status"]["tasks"]]
+        return sorted(int(task["worker_id"].rpartition(":")[2]) for task in tasks if task["state"] == "RUNNING")
 
     def add(self, connector, **settings):
         body = {"connector.class": connector} | settings
         wait_until(lambda: self.accepts("PUT", f"/connectors/{connector}/config", body), f"the connector {connector}")
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.skipif(bool(os.environ.get("QUICK")), reason="QUICK is set")
-def test_a_second_worker_carries_on_exactly_where_a_killed_one_was(make_broker, cleanup):
+def test_workers_share_the_tasks_and_one_carries_on_exactly_where_a_killed_one_was(make_broker, cleanup):
     broker = make_broker(SHORT_SESSIONS).start()
     first = Worker(broker, "first", cleanup)
     first.add("Numbers")
     first.add("Lines", topics="numbers")
     wait_until(lambda: 50 in first.said("read"), "the first numbers")
-    first.kill()
 
     # It knows the connectors and their positions only from the broker.
-    second, goal = Worker(broker.restart(crash=True), "second", cleanup), max(first.said("read")) + 100
-    wait_until(lambda: goal in second.said("read"), "later numbers")
+    second = Worker(broker, "second", cleanup)
+    wait_until(lambda: second.hosts_of_tasks() == sorted([first.port, second.port]), "a task on each worker", 120)
+    first.kill()
+    broker.restart(crash=True)
+    wait_until(lambda: second.hosts_of_tasks() == [second.port] * 2, "both tasks on the second worker", 120)
+    goal = max(first.said("read") + second.said("read")) + 100
+    wait_until(lambda: goal in second.said("read"), "later numbers", 120)
     second.kill()
     assert 0 not in second.said("read"), "the sink's offset was lost"
     assert set(first.said("read") + second.said("read")) >= set(range(goal))

@@ -32,6 +32,9 @@ SETTINGS = drill.SETTINGS | {
     "transactional.id.expiration.ms": 120_000,
     "transaction.remove.expired.transaction.cleanup.interval.ms": 10_000,
     "log.cleaner.backoff.ms": 2000,
+    # The checks need all records of the internal topics, and an active segment is never compacted.
+    "offsets.topic.segment.bytes": 2**31 - 1,
+    "transaction.state.log.segment.bytes": 2**31 - 1,
 }
 PATIENCE_SECONDS, STEP_SECONDS = 300, 20
 SAMPLES, EVIDENCE = "samples.jsonl", "evidence.pickle"
@@ -80,6 +83,8 @@ def run(home, seed, seconds):
                 sampler.stretch = stretch.name
                 pass_through(soak, stretch, stretch.share * seconds)
         soak.say("collecting the evidence")
+        # Millions of objects are made from here on, and none is garbage.
+        gc.disable()
         with (home / EVIDENCE).open("wb") as file:
             pickle.dump(soak.conclude(), file)
 
@@ -93,6 +98,7 @@ def judge_usage(home):
 
 
 def judge_history(home):
+    assert (home / EVIDENCE).is_file(), "the run was cut short, so its history cannot be judged"
     with (home / EVIDENCE).open("rb") as file:
         print("no violation:", pickle.load(file).judge())
 
