@@ -8,7 +8,6 @@ import signal
 import sys
 import time
 import traceback
-from pathlib import Path
 from typing import NamedTuple
 
 from . import drill, launch, usage
@@ -85,8 +84,13 @@ def run(home, seed, seconds):
         soak.say("collecting the evidence")
         # Millions of objects are made from here on, and none is garbage.
         gc.disable()
+        evidence = soak.conclude()
+    try:
+        soak.say(f"no violation: {evidence.judge()}")
+    except Exception:
         with (home / EVIDENCE).open("wb") as file:
-            pickle.dump(soak.conclude(), file)
+            pickle.dump(evidence, file)
+        raise
 
 
 def judge_usage(home):
@@ -95,12 +99,6 @@ def judge_usage(home):
     trends = [trend for stretch, node in steady for trend in usage.trends(samples, stretch, node)]
     print(*trends, sep="\n")
     assert all(trend.verdict != "GROWS" for trend in trends), "a broker's memory or descriptors grow"
-
-
-def judge_history(home):
-    assert (home / EVIDENCE).is_file(), "the run was cut short, so its history cannot be judged"
-    with (home / EVIDENCE).open("rb") as file:
-        print("no violation:", pickle.load(file).judge())
 
 
 def succeeds(part, *arguments):
@@ -115,22 +113,16 @@ def succeeds(part, *arguments):
 def main():
     parser = argparse.ArgumentParser(prog="python -m faults.soak", description=__doc__)
     parser.add_argument("--minutes", type=float, default=60, help="how long; default: 60")
-    parser.add_argument("--judge", type=Path, metavar="DIR", help="judge again what an earlier run left there")
     launch.add_arguments(parser, "target/soak")
     arguments = parser.parse_args()
     if not arguments.minutes >= 1:
         parser.error("--minutes must be at least 1")
-    if arguments.judge and not (arguments.judge / SAMPLES).is_file():
-        parser.error(f"{arguments.judge} is not the directory of a run: it has no {SAMPLES}")
     sys.stdout.reconfigure(line_buffering=True)
-    home, results = arguments.judge, []
-    if not home:
-        home = launch.confine(parser, arguments, "faults.soak")
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        results.append(succeeds(run, home, arguments.seed, arguments.minutes * 60))
-    # Each is worth having when another has failed.
-    results += [succeeds(judge_usage, home), succeeds(judge_history, home)]
-    print(f"{'passed' if all(results) else 'FAILED'}: samples, histories, logs and data are in {home}")
+    home = launch.confine(parser, arguments, "faults.soak")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Each is worth having when the other has failed.
+    results = [succeeds(run, home, arguments.seed, arguments.minutes * 60), succeeds(judge_usage, home)]
+    print(f"{'passed' if all(results) else 'FAILED'}: samples, logs and data are in {home}")
     return 0 if all(results) else 1
 
 
