@@ -10,7 +10,7 @@ OPTIMISE := $(if $(filter release,$(PROFILE)),--release)
 GENTLY := nice -n 15
 TESTED := CORELANE=$${CORELANE:-$(CURDIR)/target/$(PROFILE)/corelane}
 
-.PHONY: build-for-tests unit-tests black-box-tests build run cluster package test lint licences bench conformance simulate faults fuzz
+.PHONY: build-for-tests unit-tests black-box-tests build run cluster package test lint licences bench conformance simulate faults soak fuzz
 
 build:
 	cargo build --release --workspace
@@ -55,6 +55,7 @@ lint: $(TOOLS)
 	$(if $(TYPED_PYTHON),$(VENV)/bin/mypy $(TYPED_PYTHON))
 
 licences:
+	@cargo deny --version >/dev/null 2>&1 || { echo "this needs cargo-deny: cargo install --locked cargo-deny" >&2; exit 2; }
 	cargo deny --locked --workspace check licenses sources
 
 simulate:
@@ -63,7 +64,7 @@ simulate:
 bench: build
 	$(PYTHON) bench/suite/run.py $(ARGS)
 
-# `make conformance QUICK=1` leaves out Kafka Connect.
+# `make conformance QUICK=1` leaves out Kafka Connect, MirrorMaker, kafka-exporter and other projects' own suites.
 conformance: build-for-tests
 	$(TESTED) $(GENTLY) tests/conformance/run
 
@@ -71,6 +72,11 @@ conformance: build-for-tests
 FAULTS ?= 200
 faults: build $(TOOLS)
 	PYTHONPATH=tests $(VENV)/bin/python -m faults --faults $(FAULTS) $(if $(SEED),--seed $(SEED))
+
+# `make soak MINUTES=5` is too short to judge memory, and checks all else.
+MINUTES ?= 60
+soak: build $(TOOLS)
+	PYTHONPATH=tests $(VENV)/bin/python -m faults.soak --minutes $(MINUTES) $(if $(SEED),--seed $(SEED))
 
 # `make fuzz FUZZ_TARGETS=recovery FUZZ_SECONDS=60` runs one target for a minute.
 FUZZ_TARGETS ?= requests batches recovery settings
