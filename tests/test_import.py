@@ -350,7 +350,7 @@ def test_a_source_that_has_lost_what_was_copied_is_noticed_however_it_has_grown_
     following.process.send_signal(signal.SIGCONT)
 
     for summary, _ in [following.switch_over(status=1), run_import(source, target, status=1)]:
-        assert ["no longer has what was copied" in row["error"] for row in summary["topics"]] == [True] * 4
+        assert ["no longer has what was copied" in str(row["error"]) for row in summary["topics"]] == [True] * 4
     assert [extents(target, topic) for topic in regrown] == [[(0, 3)]] * 4
 
 

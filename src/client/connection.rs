@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 use std::marker::PhantomData;
 use std::net::{TcpStream, ToSocketAddrs};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
@@ -59,6 +59,7 @@ pub struct Connection {
     stream: Stream,
     /// As shown in errors: escaped, since a broker may advertise any text as its host.
     address: String,
+    opened_at: Instant,
     client_id: StrBytes,
     max_response_bytes: usize,
     versions: Versions,
@@ -79,6 +80,7 @@ impl Connection {
         let mut connection = Self {
             stream: stream.into(),
             address: shown,
+            opened_at: Instant::now(),
             client_id: options.client_id.clone(),
             max_response_bytes: MAX_GREETING_BYTES,
             versions: Versions::default(),
@@ -142,6 +144,11 @@ impl Connection {
 
     pub fn address(&self) -> &str {
         &self.address
+    }
+
+    /// Tells it from a connection that it has replaced.
+    pub fn opened_at(&self) -> Instant {
+        self.opened_at
     }
 
     /// The version that [`call`](Self::call) uses for `R`: the newest that both sides know.

@@ -1,6 +1,7 @@
 //! How far the copy of each partition has come, and what the source's answer means for it. Nothing here does I/O.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use bytes::{Buf, Bytes};
 use kafka_protocol::messages::fetch_response::PartitionData;
@@ -54,6 +55,8 @@ pub struct PartitionCopy {
     last: Option<Trace>,
     /// Whether the source has answered since it was last in doubt, and agrees with the copy.
     is_confirmed: bool,
+    /// When the connection was opened over which the source was last read.
+    connected_at: Option<Instant>,
     /// No record that the target holds was copied before this.
     began_ms: Option<i64>,
     /// Where to stop, once that is decided.
@@ -135,6 +138,13 @@ impl PartitionCopy {
     /// The source was out of reach, and may come back with other records.
     pub fn doubt(&mut self) {
         self.is_confirmed = false;
+    }
+
+    /// Any request may have replaced a lost connection, so the source can have restarted though no fetch failed.
+    pub fn note_connection(&mut self, opened_at: Instant) {
+        if self.connected_at.replace(opened_at) != Some(opened_at) {
+            self.doubt();
+        }
     }
 
     pub fn note_found(&mut self, stored: Extent, holdings: Option<Holdings>, now_ms: i64) {
@@ -296,6 +306,20 @@ mod tests {
         assert_eq!(copy.position().0, 5);
         copy.doubt();
         assert_eq!(copy.digest(&answer(6, &[&batch(4, b"other"), &next]), false), Err(Fault::Diverged));
+    }
+
+    #[test]
+    fn a_new_connection_must_show_the_last_batch_again() {
+        let (last, opened_at) = (batch(4, b"last"), Instant::now());
+        let mut copy = resumed_after(&last, 0);
+        copy.note_connection(opened_at);
+        for data in [empty_answer(0, 5), answer(5, &[&last])] {
+            assert_eq!(copy.digest(&data, false), Ok(None));
+        }
+        copy.note_connection(opened_at);
+        assert_eq!((copy.position().0, copy.is_caught_up()), (5, true));
+        copy.note_connection(opened_at + std::time::Duration::from_secs(1));
+        assert_eq!((copy.position().0, copy.is_caught_up()), (4, false));
     }
 
     #[test]

@@ -54,7 +54,11 @@ impl Importer {
     }
 
     fn read(&mut self, leader: i32, led: &[Partition], round: &mut Round) -> Result<Vec<(Partition, Option<Piece>)>> {
-        let fetched = source::fetch(self.source.node(leader)?, &self.copies, led, self.rounds)?;
+        let leader = self.source.node(leader)?;
+        for partition in led {
+            self.copies.get(partition).into_iter().for_each(|copy| copy.note_connection(leader.opened_at()));
+        }
+        let fetched = source::fetch(leader, &self.copies, led, self.rounds)?;
         let (mut pieces, mut outside) = (Vec::new(), Vec::new());
         for (partition, data) in fetched.partitions {
             // Tiered storage can answer with nothing where there are records, but it never holds a compacted topic.
