@@ -143,8 +143,8 @@ impl Wanted<'_> {
             Err(Error::Refused { error: InvalidReplicationFactor, .. }) if !self.insists => {
                 let (name, brokers) = (self.name, target.node_ids()?.len());
                 topic.replication_factor = self.replicas.min(brokers.try_into().unwrap_or(i16::MAX));
-                let (had, gets) = (self.replicas, output::count(brokers, "broker"));
-                report.warn(format!("topic {name:?} has {had} replicas at the source, and here one on each of {gets}"));
+                let (had, gets) = (self.replicas, topic.replication_factor);
+                report.warn(format!("topic {name:?} has {had} replicas at the source, and brokers for {gets} here"));
                 self.ask_to_create(target, &topic, true)?
             }
             trial => trial?,
