@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import os
 import socket
 
 import pytest
@@ -46,16 +45,9 @@ def test_a_serving_broker_is_ready(broker):
 def test_a_broker_that_is_opening_its_data_says_so(make_broker):
     broker = make_broker().start()
     broker.stop()
-    # Reading a pipe holds the start up until the test writes to it.
-    identity = broker.data_dir / "corelane.properties"
-    contents = identity.read_bytes()
-    identity.unlink()
-    os.mkfifo(identity)
-    broker.spawn()
-    with identity.open("wb") as pipe:
+    with broker.starting():
         for path in ["/v1/ready", "/v1/topics/any/keys/any"]:
             assert ask(broker, path)[:2] == (503, {"error": "the broker is starting"})
-        pipe.write(contents)
     wait_until(lambda: ask(broker, "/v1/ready")[0] == 200, "the broker to be ready")
 
 

@@ -113,15 +113,8 @@ def test_the_cleaners_backlog_and_failures_show(make_broker):
 def test_a_starting_broker_answers(make_broker):
     broker = make_broker().start()
     broker.stop()
-    # Reading a pipe holds the start up until the test writes to it.
-    identity = broker.data_dir / "corelane.properties"
-    contents = identity.read_bytes()
-    identity.unlink()
-    os.mkfifo(identity)
-    broker.spawn()
-    with identity.open("wb") as pipe:
+    with broker.starting():
         assert Metrics(broker).sum("serving") == 0
-        pipe.write(contents)
     metrics, space = await_metric(broker, "serving", 1), os.statvfs(broker.data_dir)
     assert metrics.by("directory", "disk_size_bytes") == {str(broker.data_dir): space.f_blocks * space.f_frsize}
     assert metrics.sum("directory_writable") == 1

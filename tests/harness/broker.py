@@ -90,6 +90,18 @@ class Broker:
         wait_until(lambda: self.port in [broker.port for broker in self._listed()], "the broker to serve")
         return self
 
+    @contextlib.contextmanager
+    def starting(self):
+        """Starts a broker that has run before, and holds it up at its data directory until the block ends."""
+        identity = self.data_dir / "corelane.properties"
+        contents = identity.read_bytes()
+        identity.unlink()
+        os.mkfifo(identity)
+        self.spawn()
+        with identity.open("wb") as pipe:
+            yield
+            pipe.write(contents)
+
     def start_and_fail(self):
         """Returns the exit status and the output of a start that is meant to be refused."""
         earlier = len(self.log())
