@@ -64,7 +64,7 @@ simulate:
 bench: build
 	$(PYTHON) bench/suite/run.py $(ARGS)
 
-# `make conformance QUICK=1` leaves out Kafka Connect, MirrorMaker, kafka-exporter and other projects' own suites.
+# `make conformance QUICK=1` leaves out Kafka Connect, MirrorMaker and other projects' own suites.
 conformance: build-for-tests
 	$(TESTED) $(GENTLY) tests/conformance/run
 

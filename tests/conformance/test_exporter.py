@@ -1,8 +1,7 @@
-"""kafka-exporter, built from its Go module, watching three brokers."""
+"""kafka-exporter watching three brokers. `run` does not fetch it: put `kafka_exporter` on the PATH."""
 
 import contextlib
-import os
-import subprocess
+import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -12,16 +11,15 @@ from harness import unused_port, wait_until
 from harness.importing import delete_records
 from harness.metrics import Metrics
 
-MODULE = "github.com/danielqsj/kafka_exporter@v1.9.0"
+PROGRAM = shutil.which("kafka_exporter")
 REPLICAS = [[1, 2, 3], [2, 3, 1], [3, 1, 2]]
-pytestmark = [pytest.mark.skipif(bool(os.environ.get("QUICK")), reason="QUICK is set"), pytest.mark.timeout(1200)]
 
 
 class Exporter(Member):
-    def __init__(self, program, cluster, cleanup):
+    def __init__(self, cluster, cleanup):
         self.port = unused_port()
         servers = [f"--kafka.server={broker.address}" for broker in cluster.running()]
-        command = [program, *servers, f"--web.listen-address=127.0.0.1:{self.port}", "--refresh.metadata=100ms"]
+        command = [PROGRAM, *servers, f"--web.listen-address=127.0.0.1:{self.port}", "--refresh.metadata=100ms"]
         super().__init__(command, cluster.home / "exporter.out", cleanup)
 
     def shows(self, name, values, **labels):
@@ -41,12 +39,6 @@ class Exporter(Member):
         assert found == values, f"kafka_{name} {labels}"
 
 
-@pytest.fixture
-def program(tmp_path):
-    subprocess.run(["go", "install", MODULE], cwd=tmp_path, env=os.environ | {"GOBIN": str(tmp_path)}, check=True)
-    return tmp_path / "kafka_exporter"
-
-
 def append(cluster, topic, counts):
     for index, count in enumerate(counts):
         with cluster.leader(topic, index).connect() as raw:
@@ -63,7 +55,8 @@ def join_and_commit(cluster, topic, protocol, offsets, cleanup):
     return consumer
 
 
-def test_it_reports_offsets_lag_and_the_loss_of_a_broker(program, make_cluster, cleanup):
+@pytest.mark.skipif(not PROGRAM, reason="kafka_exporter is not on the PATH")
+def test_it_reports_offsets_lag_and_the_loss_of_a_broker(make_cluster, cleanup):
     cluster = make_cluster().start()
     topic = cluster.create_topic(assignment=REPLICAS, name="orders")
     append(cluster, topic, [10, 20, 30])
@@ -72,7 +65,7 @@ def test_it_reports_offsets_lag_and_the_loss_of_a_broker(program, make_cluster, 
     join_and_commit(cluster, topic, "consumer", [10, 10, 10], cleanup).close()
     member = join_and_commit(cluster, topic, "classic", [5, 6, 7], cleanup)
 
-    exporter = Exporter(program, cluster, cleanup)
+    exporter = Exporter(cluster, cleanup)
     exporter.shows("brokers", [3])
     exporter.shows("topic_partitions", [3], topic="orders")
     for name, values in {
