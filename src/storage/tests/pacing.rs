@@ -41,8 +41,14 @@ fn being_flushed(logs: &[Rc<Log>]) -> usize {
     logs.iter().filter(is_writing).count()
 }
 
+/// Their files are made, and no flush begins before this returns.
 async fn filled_together(store: &Store) -> Vec<Rc<Log>> {
-    let logs = create(store, 16);
+    let (logs, _files) = (create(store, 16), store.file_work.reserve(1).await);
+    append_to_each(store, &logs, 100).await;
+    for log in &logs {
+        let segment = log.state.borrow().segments[0].clone();
+        store.flush(log, &segment).await.unwrap();
+    }
     while logs[0].size() < store.limits.flush_bytes {
         append_to_each(store, &logs, 30_000).await;
     }

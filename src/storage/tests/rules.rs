@@ -89,6 +89,8 @@ fn bulk_traffic_is_written_once_and_recovery_does_not_read_it() {
 fn a_lazy_round_is_written_at_once_and_synced_within_a_second() {
     let machine = Machine::new(4);
     machine.live(Crash::PowerCut, async |machine, store| {
+        // The checkpoint that follows a start would hurry the round.
+        machine.sleep_ms(300).await;
         let log = store.create(log_id(0), "t".into()).unwrap();
         store.synced(append(&log, 10, Urgency::Now, &mut Vec::new()).unwrap()).await.unwrap();
         store.written(append(&log, 10, Urgency::Lazy, &mut Vec::new()).unwrap()).await.unwrap();
