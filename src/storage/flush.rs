@@ -39,7 +39,11 @@ impl Store {
     /// A write that extends a file blocks a kernel worker and dirties the inode, so a large segment grows in steps.
     async fn allocate_ahead(&self, file: &dyn File, segment: &Segment) {
         let SegmentInfo { size, sealed, .. } = segment.info.get();
-        if size > segment.allocated.get() && size >= 2 * self.limits.flush_bytes && !sealed {
+        if size > segment.allocated.get()
+            && size >= 2 * self.limits.flush_bytes
+            && !sealed
+            && self.full.borrow().is_none()
+        {
             segment.allocated.set(align_down(size + size.min(32 * self.limits.flush_bytes)));
             if file.allocate(segment.allocated.get()).await.is_err() {
                 // It may have taken the last of the space. The write itself reports whatever is wrong.
@@ -67,6 +71,7 @@ impl Store {
     ) -> Result<(), StorageError> {
         let claim = self.released.wait_for(|| Claim::take(&segment.busy)).await;
         let steps = async {
+            self.check_room_to_flush()?;
             if !segment.retired.get() && !segment.on_disk.get() {
                 self.create_file(log, segment).await?;
             }

@@ -63,14 +63,24 @@ impl Store {
         }
     }
 
+    /// A flush that was under way when the disk filled would take the reserve, and no deletion could be journaled.
+    pub(super) fn check_room_to_flush(&self) -> Result<(), StorageError> {
+        self.full.borrow().clone().filter(|_| !self.tails_fit_in_reserve()).map_or(Ok(()), Err)
+    }
+
+    /// With half of it left for rounds.
+    fn tails_fit_in_reserve(&self) -> bool {
+        let mut unwritten = 0;
+        self.unsettled.borrow().iter().filter(|(_, segment)| !segment.retired.get()).all(|(_, segment)| {
+            unwritten += segment.unwritten();
+            unwritten < self.limits.reserve_bytes / 2
+        })
+    }
+
     /// Gives the journal's unneeded files back to a full disk.
     pub(super) async fn shrink_journal(&self) -> Result<(), StorageError> {
         self.remove_free_journals().await?;
-        let unwritten: u64 = (self.unsettled.borrow().iter())
-            .filter(|(_, segment)| !segment.retired.get())
-            .map(|(_, segment)| segment.unwritten())
-            .sum();
-        if self.journal.files.can_free() && unwritten < self.limits.reserve_bytes / 2 {
+        if self.journal.files.can_free() && self.tails_fit_in_reserve() {
             self.checkpoint().await?;
             self.remove_free_journals().await?;
         }

@@ -202,7 +202,13 @@ impl Store {
         let (zeros, wanted) = (zeros.freeze(), self.limits.journal_file_bytes);
         for position in (from..wanted).step_by(FILL_BYTES) {
             let piece = zeros.slice(..FILL_BYTES.min((wanted - position) as usize));
-            match file.write_at(position, vec![piece]).await.map_err(StorageError::from) {
+            // If the disk has filled meanwhile, what room it has is the reserve, which a round may be waiting for.
+            let full = self.full.borrow().clone();
+            let written = match full {
+                Some(full) => Err(full),
+                None => file.write_at(position, vec![piece]).await.map_err(StorageError::from),
+            };
+            match written {
                 Ok(()) => {}
                 Err(StorageError::Full(_)) => return Ok(file.set_len(from).await.map(|()| from)?),
                 Err(other) => return Err(self.fail(other)),

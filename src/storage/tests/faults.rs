@@ -287,6 +287,18 @@ fn a_full_disk_refuses_writes_until_a_deletion_frees_space() {
 }
 
 #[test]
+fn a_flush_that_was_due_when_the_disk_filled_leaves_the_reserve_to_the_journal() {
+    Machine::new(7).live(Crash::Kill, async |machine, store| {
+        let (log, _files) = (store.create(log_id(0), "t".into()).unwrap(), store.file_work.reserve(1).await);
+        append(&log, store.limits.reserve_bytes as usize / 2, Urgency::Now, &mut Vec::new()).unwrap();
+        let (full, segment) = (store.note_full(StorageError::Full("t".into())), log.state.borrow().segments[0].clone());
+        assert_eq!(store.flush(&log, &segment).await, Err(full.clone()));
+        assert_eq!(store.settle(&log, &segment).await, Err(full));
+        assert_eq!(files_named(&machine, ".log").len(), 0);
+    });
+}
+
+#[test]
 fn a_partition_whose_file_is_gone_stops_alone() {
     let machine = Machine::new(6);
     fill_and_close(&machine);
