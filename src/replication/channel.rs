@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 
 use crate::client::login::{self, LoggingIn};
 use crate::config::ClientSecurity;
-use crate::runtime::{Released, Socket, on_own_thread, timeout};
+use crate::runtime::{Released, Socket, on_own_thread, timeout, yield_now};
 use crate::security::sasl::Login;
 use crate::tls;
 
@@ -24,6 +24,12 @@ const READ_BYTES: usize = 64 << 10;
 /// Shorter pieces are cheaper to copy than to send as slices of their own.
 const WORTH_SHARING: usize = 4096;
 const MAX_SLICES: usize = 256;
+/// A receiver lets the shard's other tasks run after this much work: as much as one full frame. If it did so after
+/// every frame, a busy shard would take small ones more slowly than its peer sends them, and all that is on the link
+/// would wait behind a socket's worth of them.
+const TURN_BYTES: usize = 1 << 20;
+/// A byte of a head is about this much more work than a byte of a batch.
+const HEAD_WEIGHT: usize = 16;
 
 pub struct Channel(Socket);
 
@@ -34,6 +40,8 @@ pub struct Frames<'a> {
     received: Bytes,
     /// Whether the last read emptied the socket, so that another would only fail.
     is_drained: bool,
+    /// Since it last yielded, in the unit of `TURN_BYTES`.
+    work: usize,
 }
 
 impl Channel {
@@ -67,7 +75,7 @@ impl Channel {
     }
 
     pub fn frames(&self, max_frame: usize) -> Frames<'_> {
-        Frames { socket: &self.0, max_frame, received: Bytes::new(), is_drained: false }
+        Frames { socket: &self.0, max_frame, received: Bytes::new(), is_drained: false, work: 0 }
     }
 
     /// Waits for `work`, and meanwhile shows the peer that we are alive.
@@ -119,11 +127,17 @@ impl Channel {
 impl Frames<'_> {
     /// The next frame's head and batches.
     pub async fn next<Head: DeserializeOwned>(&mut self) -> io::Result<(Head, Bytes)> {
+        if self.work >= TURN_BYTES {
+            self.work = 0;
+            yield_now().await;
+        }
         let mut frame = self.next_raw().await?;
         let head_len = frame.get_u32() as usize;
         let head = frame.get(..head_len).and_then(|head| postcard::from_bytes(head).ok());
         let head = head.ok_or_else(|| io::Error::other("it sent a message that this release cannot read"))?;
-        Ok((head, frame.slice(head_len..)))
+        let batches = frame.slice(head_len..);
+        self.work += HEAD_WEIGHT * head_len + batches.len();
+        Ok((head, batches))
     }
 
     async fn next_raw(&mut self) -> io::Result<Bytes> {
@@ -157,5 +171,37 @@ impl Frames<'_> {
             self.received = buffer.into();
         }
         Ok(self.received.split_to(len))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    use futures::FutureExt;
+
+    use super::*;
+    use crate::runtime::{Mailbox, ShardOptions, spawn_shard};
+
+    fn frame(batch_bytes: usize) -> Vec<u8> {
+        [&(5 + batch_bytes as u32).to_be_bytes()[..], &1u32.to_be_bytes(), &[7], &vec![0; batch_bytes]].concat()
+    }
+
+    /// How many of these frames, which have all arrived, are taken before the shard's other tasks get a turn.
+    fn taken_in_one_turn(count: usize, batch_bytes: usize) -> usize {
+        let main = move || async move {
+            let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+            let channel = Channel(Socket::new(TcpStream::connect(listener.local_addr().unwrap()).unwrap()).unwrap());
+            let received = frame(batch_bytes).repeat(count).into();
+            let mut frames = Frames { received, ..channel.frames(usize::MAX) };
+            (0..count).map_while(|_| frames.next::<u8>().now_or_never()).map(Result::unwrap).count()
+        };
+        spawn_shard(ShardOptions::default(), Mailbox::new().unwrap(), main).unwrap().join()
+    }
+
+    #[test]
+    fn a_backlog_of_small_frames_takes_one_turn_and_large_ones_take_turns() {
+        assert_eq!(taken_in_one_turn(1000, 100), 1000);
+        assert_eq!(taken_in_one_turn(4, TURN_BYTES), 1);
     }
 }

@@ -14,7 +14,7 @@ use super::channel::Frames;
 use super::lead::{FRAME_MESSAGES, FollowerHead, LeaderHead};
 use super::{Channel, Purpose, Replication};
 use crate::partition::{Agenda, Incarnation, LogId, Partition};
-use crate::runtime::{Event, sleep, spawn, yield_now};
+use crate::runtime::{Event, sleep, spawn};
 use crate::storage::owner_shard;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -127,7 +127,6 @@ impl Replication {
                     partition.handle_leader(message, batches, now);
                 }
             }
-            yield_now().await;
         }
     }
 
