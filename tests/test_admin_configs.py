@@ -1,9 +1,11 @@
 import pytest
-from harness import ErrorCode, encode_batch
+from harness import ErrorCode, encode_batch, unique_name
 
 TOPIC, BROKER, GROUP = 2, 4, 32
 SET, DELETE, APPEND, SUBTRACT = range(4)
 ON_TOPIC, ON_BROKER, ON_ALL_BROKERS, IN_FILE, DEFAULT = range(1, 6)
+ON_GROUP = 8
+SESSION, HEARTBEAT = "consumer.session.timeout.ms", "consumer.heartbeat.interval.ms"
 
 
 def resource(kind, name, *changes):
@@ -87,7 +89,7 @@ def test_resources_fail_one_by_one(raw):
         ("missing", ErrorCode.unknown_topic_or_partition),
         (once.name, ErrorCode.none),
         ("2", ErrorCode.invalid_request),
-        ("g", ErrorCode.invalid_request),
+        ("g", ErrorCode.invalid_config),
     ]
     assert (overrides(raw, once), overrides(raw, twice)) == ({"retention.ms": "123456"}, {})
 
@@ -109,6 +111,51 @@ def test_broker_defaults_take_effect_at_once_and_survive_a_crash(make_broker):
         assert settings(raw, BROKER, "1")["message.max.bytes"] == ("2000", ON_BROKER)
         assert alter(raw, BROKER, "1", ("message.max.bytes", DELETE, None)) == ErrorCode.none
         assert settings(raw, TOPIC, topic.name)["max.message.bytes"] == ("1000", ON_ALL_BROKERS)
+
+
+def test_a_setting_without_effect_can_change_if_it_can_in_kafka(make_broker):
+    with make_broker({"num.io.threads": 4}).start().connect() as raw:
+        relogin = ("sasl.kerberos.min.time.before.relogin", SET, "58000")
+        assert alter(raw, BROKER, "1", relogin, api="alter_configs") == ErrorCode.none
+        assert alter(raw, BROKER, "", ("background.threads", SET, "9")) == ErrorCode.none
+        described = settings(raw, BROKER, "1")
+        assert described[relogin[0]] == ("58000", ON_BROKER)
+        assert (described["background.threads"], described["num.io.threads"]) == (("9", ON_ALL_BROKERS), ("4", IN_FILE))
+        assert alter(raw, BROKER, "1", ("num.io.threads", SET, "many")) == ErrorCode.invalid_config
+        # Whoever sets a throttle relies on it.
+        assert alter(raw, BROKER, "1", ("leader.replication.throttled.rate", SET, "1")) == ErrorCode.invalid_config
+
+
+def test_a_group_has_settings_that_survive_a_crash(make_broker):
+    broker = make_broker({"group.consumer.heartbeat.interval.ms": 6000}).start()
+    inherited = {SESSION: ("45000", DEFAULT), HEARTBEAT: ("6000", IN_FILE)}
+    with broker.connect() as raw:
+        assert alter(raw, GROUP, "g", (HEARTBEAT, SET, "7000"), validate_only=True) == ErrorCode.none
+        assert alter(raw, GROUP, "g", (SESSION, SET, "50000")) == ErrorCode.none
+    with broker.restart(crash=True).connect() as raw:
+        assert settings(raw, GROUP, "g") == inherited | {SESSION: ("50000", ON_GROUP)}
+        assert settings(raw, GROUP, "other") == inherited
+        assert alter(raw, GROUP, "g", (HEARTBEAT, SET, "7000"), api="alter_configs") == ErrorCode.none
+        assert settings(raw, GROUP, "g") == inherited | {HEARTBEAT: ("7000", ON_GROUP)}
+        assert alter(raw, GROUP, "g", (HEARTBEAT, DELETE, None)) == ErrorCode.none
+        assert settings(raw, GROUP, "g") == inherited
+
+
+@pytest.mark.parametrize(
+    "change",
+    [(SESSION, SET, "44999"), (SESSION, SET, "60001"), (HEARTBEAT, SET, "soon"), (HEARTBEAT, APPEND, "6000")],
+)
+def test_a_group_setting_must_be_within_the_bounds(raw, change):
+    group = unique_name("group")
+    assert alter(raw, GROUP, group, change) == ErrorCode.invalid_config
+    assert {source for _, source in settings(raw, GROUP, group).values()} == {DEFAULT}
+
+
+def test_a_group_needs_a_name_and_heartbeats_within_its_session(make_broker):
+    with make_broker({"group.consumer.min.session.timeout.ms": 1000}).start().connect() as raw:
+        assert alter(raw, GROUP, "", (SESSION, SET, "50000")) == ErrorCode.invalid_request
+        assert alter(raw, GROUP, "g", (SESSION, SET, "5000")) == ErrorCode.invalid_config
+        assert alter(raw, GROUP, "g", (SESSION, SET, "5001")) == ErrorCode.none
 
 
 def test_a_resource_asked_for_many_times_is_described_once(raw):

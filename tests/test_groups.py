@@ -244,6 +244,25 @@ def test_a_session_ends_on_an_idle_broker(make_broker):
         assert [member.member_id for member in second.members] == [second.member_id] != [first.member_id]
 
 
+def test_a_consumer_group_goes_by_its_own_settings(make_broker):
+    bounds = {"min.heartbeat.interval": 100, "min.session.timeout": 100, "max.session.timeout": 3_600_000}
+    settings = {f"group.consumer.{name}.ms": value for name, value in (bounds | {"session.timeout": 3_600_000}).items()}
+    with make_broker(settings).start().connect() as raw:
+        own = {"consumer.heartbeat.interval.ms": "200", "consumer.session.timeout.ms": "500"}
+        configs = [{"name": name, "value": value} for name, value in own.items()]
+        # The coordinator runs already, so it must learn of the change.
+        plain = join_consumer(raw, await_coordinator(raw, "plain"))
+        await_coordinator(raw, "brief")
+        raw.ask("alter_configs", 2, resources=[{"resource_type": 32, "resource_name": "brief", "configs": configs}])
+        assert join_consumer(raw, "brief").heartbeat_interval == timedelta(milliseconds=200)
+        assert plain.heartbeat_interval == timedelta(seconds=5)
+
+        def sizes():
+            return [len(it.members) for it in raw.ask("consumer_group_describe", 1, group_ids=["plain", "brief"]).groups]
+
+        wait_until(lambda: sizes() == [1, 0], "only the brief session to end")
+
+
 def test_a_recreated_topic_starts_without_offsets(raw, group):
     topic = raw.create_topic()
     commit(raw, group, topic, 5)

@@ -22,6 +22,8 @@ use crate::security::scram::Users;
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
+static NO_OVERRIDES: Overrides = Overrides::new();
+
 type FastMap<K, V> = imbl::GenericHashMap<K, V, FxBuildHasher, DefaultSharedPtr>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,6 +33,7 @@ pub struct Image {
     pub(super) brokers: OrdMap<i32, Arc<Broker>>,
     /// Settings changed on running brokers: one broker's, or under `None` the defaults of all.
     pub(super) broker_overrides: OrdMap<Option<i32>, Arc<Overrides>>,
+    pub(super) group_overrides: OrdMap<Arc<str>, Arc<Overrides>>,
     pub(super) next_producer_id: i64,
     pub(super) acls: Acls,
     pub(super) users: Users,
@@ -43,6 +46,7 @@ pub struct Image {
     by_collision_key: OrdMap<String, Arc<str>>,
     partition_count: usize,
     override_bytes: usize,
+    group_override_bytes: usize,
 }
 
 /// Stored in records as it is: a new field needs a new record.
@@ -114,6 +118,12 @@ pub(super) fn size_of_overrides(overrides: &Overrides) -> usize {
     overrides.iter().map(|(name, value)| name.len() + value.len()).sum()
 }
 
+pub(super) fn size_of_group_overrides(group: &str, overrides: &Overrides) -> usize {
+    /// A map's smallest node, which outweighs the text in it.
+    const ENTRY_BYTES: usize = 640;
+    if overrides.is_empty() { 0 } else { ENTRY_BYTES + group.len() + size_of_overrides(overrides) }
+}
+
 impl Image {
     pub fn cluster_id(&self) -> &str {
         self.cluster_id.as_ref().map_or("", |(_, text)| text)
@@ -135,8 +145,12 @@ impl Image {
 
     /// What was set at run time for one broker, or with `None` for all.
     pub fn broker_overrides(&self, broker: Option<i32>) -> &Overrides {
-        static NONE: Overrides = Overrides::new();
-        self.broker_overrides.get(&broker).map_or(&NONE, |overrides| overrides)
+        self.broker_overrides.get(&broker).map_or(&NO_OVERRIDES, |overrides| overrides)
+    }
+
+    /// They are kept whether or not the group exists.
+    pub fn group_overrides(&self, group: &str) -> &Overrides {
+        self.group_overrides.get(group).map_or(&NO_OVERRIDES, |overrides| overrides)
     }
 
     pub fn quotas(&self) -> &Quotas {
@@ -191,6 +205,20 @@ impl Image {
     /// Of all topics together.
     pub(super) fn override_bytes(&self) -> usize {
         self.override_bytes
+    }
+
+    pub(super) fn group_override_bytes(&self) -> usize {
+        self.group_override_bytes
+    }
+
+    pub(super) fn put_group_overrides(&mut self, group: &str, overrides: Overrides) {
+        self.group_override_bytes -= size_of_group_overrides(group, self.group_overrides(group));
+        self.group_override_bytes += size_of_group_overrides(group, &overrides);
+        if overrides.is_empty() {
+            self.group_overrides.remove(group);
+        } else {
+            self.group_overrides.insert(group.into(), Arc::new(overrides));
+        }
     }
 
     /// Adds the topic, or replaces the one with its id and name.

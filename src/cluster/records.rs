@@ -69,6 +69,10 @@ pub enum Record {
         entity: Entity,
         rates: Rates,
     },
+    GroupOverrides {
+        group: String,
+        overrides: Overrides,
+    },
 }
 
 /// The records of one Raft entry take effect together or not at all.
@@ -113,7 +117,7 @@ mod tests {
         };
         let partitions = || vec![partition.clone()];
         let overrides = || Overrides::from([("k".into(), "v".into())]);
-        let forms: [(Record, &[u8]); 12] = [
+        let forms: [(Record, &[u8]); 13] = [
             (Record::ClusterId(id), b"\x00\x100123456789abcdef"),
             (Record::Broker(broker), b"\x01\x02\x00\x01\x01L\x01h\x09\x07\x02\x01\x01d\x01b\x01"),
             (Record::NewLeaderEpochs { leader: 1 }, b"\x02\x02"),
@@ -141,6 +145,7 @@ mod tests {
                 },
                 b"\x0f\x02\x01u\x01\x01\x05\x00",
             ),
+            (Record::GroupOverrides { group: "g".into(), overrides: overrides() }, b"\x10\x01g\x01\x01k\x01v"),
         ];
         for (record, form) in forms {
             let (records, form) = (vec![record], [b"\x01", form].concat());

@@ -43,6 +43,7 @@ impl Image {
             Record::User { name, credentials } => self.users.set(&name, credentials),
             Record::DecoyKey(key) => self.users.decoy_key = Some(key),
             Record::Quota { entity, rates } => self.quotas.set(&entity, rates),
+            Record::GroupOverrides { group, overrides } => self.put_group_overrides(&group, overrides),
         }
         Some(())
     }
@@ -66,6 +67,9 @@ impl Image {
             .extend(self.users.iter().map(|(name, all)| Record::User { name: name.into(), credentials: all.into() }));
         records.extend(self.users.decoy_key.clone().map(Record::DecoyKey));
         records.extend(self.quotas.iter().map(|(entity, rates)| Record::Quota { entity, rates }));
+        for (group, overrides) in &self.group_overrides {
+            records.push(Record::GroupOverrides { group: group.to_string(), overrides: Overrides::clone(overrides) });
+        }
         records
     }
 

@@ -3,14 +3,16 @@
 use std::collections::BTreeSet;
 
 use super::setting::{Quoted, Setting, invalid, items};
-use super::{Overrides, table};
+use super::{BrokerConfig, Overrides, group, table};
 
 /// Whose settings are changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
+#[derive(Clone, Copy, Debug)]
+pub enum Scope<'a> {
     Topic,
     /// One broker's, or the defaults for all.
     Broker,
+    /// With the node's settings, which bound a group's.
+    Group(&'a BrokerConfig),
 }
 
 /// With the numbers that IncrementalAlterConfigs uses.
@@ -54,8 +56,8 @@ pub fn validate_topic(overrides: &Overrides) -> Result<(), String> {
     check_lags(overrides, "min.compaction.lag.ms", "max.compaction.lag.ms")
 }
 
-/// Checks the settings of a running broker, or the defaults for all. Only defaults of topic settings can change.
-pub fn validate_broker(overrides: &Overrides) -> Result<(), String> {
+/// Checks the settings of a running broker, or the defaults for all. Only those marked dynamic can change.
+pub(super) fn validate_broker(overrides: &Overrides) -> Result<(), String> {
     for (name, value) in overrides {
         if Scope::Broker.setting(name)?.check(value)? == "0" && name == "log.retention.ms" {
             return Err(invalid(name, value, "expected at least 1, or -1 to keep records for ever"));
@@ -65,7 +67,7 @@ pub fn validate_broker(overrides: &Overrides) -> Result<(), String> {
 }
 
 /// What `current` becomes under IncrementalAlterConfigs, validated as a whole.
-pub fn alter(scope: Scope, current: &Overrides, alterations: &[Alteration<'_>]) -> Result<Overrides, AlterError> {
+pub fn alter(scope: Scope<'_>, current: &Overrides, alterations: &[Alteration<'_>]) -> Result<Overrides, AlterError> {
     let mut altered = current.clone();
     let mut seen = BTreeSet::new();
     for &Alteration { name, operation, value } in alterations {
@@ -83,29 +85,39 @@ pub fn alter(scope: Scope, current: &Overrides, alterations: &[Alteration<'_>]) 
         });
         altered.insert(name.into(), value.map_err(AlterError::InvalidConfig)?);
     }
-    match scope {
-        Scope::Topic => validate_topic(&altered),
-        Scope::Broker => validate_broker(&altered),
-    }
-    .map_err(AlterError::InvalidConfig)?;
+    scope.validate(&altered).map_err(AlterError::InvalidConfig)?;
     Ok(altered)
 }
 
-impl Scope {
+impl Scope<'_> {
+    /// Checks a whole set of overrides. The message is for the client, with INVALID_CONFIG.
+    pub fn validate(self, overrides: &Overrides) -> Result<(), String> {
+        match self {
+            Self::Topic => validate_topic(overrides),
+            Self::Broker => validate_broker(overrides),
+            Self::Group(config) => group::validate(config, overrides),
+        }
+    }
+
     /// The row of a setting that can be changed in this scope.
     fn setting(self, name: &str) -> Result<&'static Setting, String> {
-        if self == Self::Topic {
-            return table::topic_setting(name).ok_or_else(|| table::unknown_topic_setting(name));
+        match self {
+            Self::Topic => table::topic_setting(name).ok_or_else(|| table::unknown_topic_setting(name)),
+            Self::Broker => dynamic_broker_setting(name),
+            Self::Group(_) => table::group_setting(name).map(|setting| &setting.own),
         }
-        match (table::BROKER.get(name), table::ignored(name)) {
-            (Some(setting), _) if setting.dynamic => Ok(setting),
-            (Some(_), _) => Err(match table::default_for(name).and_then(|topic| topic.synonyms.first()) {
-                Some(dynamic) => format!("{name} cannot change while the broker runs; set {} instead", dynamic.name),
-                None => format!("{name} cannot change while the broker runs; set it in the broker's file and restart"),
-            }),
-            (None, Some(group)) => Err(format!("{} cannot be changed. {}", Quoted(name), group.meaning())),
-            (None, None) => Err(table::unknown_broker_setting(name)),
-        }
+    }
+}
+
+fn dynamic_broker_setting(name: &str) -> Result<&'static Setting, String> {
+    match (table::BROKER.get(name), table::ignored(name)) {
+        (Some(setting), _) if setting.dynamic => Ok(setting),
+        (Some(_), _) => Err(match table::default_for(name).and_then(|topic| topic.synonyms.first()) {
+            Some(dynamic) => format!("{name} cannot change while the broker runs; set {} instead", dynamic.name),
+            None => format!("{name} cannot change while the broker runs; set it in the broker's file and restart"),
+        }),
+        (None, Some(group)) => Err(format!("{} cannot be changed. {}", Quoted(name), group.meaning())),
+        (None, None) => Err(table::unknown_broker_setting(name)),
     }
 }
 

@@ -47,6 +47,17 @@ pub fn describe_topic(
     sorted(entries)
 }
 
+pub fn describe_group(config: &BrokerConfig, group: &Overrides) -> Vec<ConfigEntry> {
+    let none = Overrides::new();
+    let layers = Layers { config, cluster_defaults: &none, broker_overrides: &none };
+    sorted(table::GROUP.iter().map(|setting| {
+        let own = find(&setting.own, group, ConfigSource::Group);
+        let values: Vec<_> = own.into_iter().chain(layers.broker_values(&[setting.default])).collect();
+        let (value, source) = values.first().map(|found| (found.value.clone(), found.source)).unzip();
+        entry(&setting.own, value, source.unwrap_or(ConfigSource::Default), values)
+    }))
+}
+
 /// Every setting that has a row, and those without one that the user gave.
 pub fn describe_broker(
     config: &BrokerConfig,

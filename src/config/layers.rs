@@ -3,7 +3,7 @@
 use super::setting::Setting;
 use super::{BrokerConfig, Overrides, table};
 
-/// Where a value comes from, strongest first, with the numbers that DescribeConfigs uses.
+/// Where a value comes from, with the numbers that DescribeConfigs uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(i8)]
 pub enum ConfigSource {
@@ -12,6 +12,7 @@ pub enum ConfigSource {
     DynamicDefaultBroker = 3,
     StaticBroker = 4,
     Default = 5,
+    Group = 8,
 }
 
 /// A value that a setting has in one place, under the name that it has there.

@@ -6,6 +6,7 @@ mod broker;
 mod client;
 mod describe;
 mod given;
+mod group;
 mod layers;
 mod limits;
 mod listeners;
@@ -26,10 +27,10 @@ mod transactions;
 mod transport;
 
 pub use access::{AccessConfig, SaslConfig, refuse_secret_arguments};
-pub use alter::{AlterError, Alteration, Operation, Scope, alter, validate_broker, validate_topic};
+pub use alter::{AlterError, Alteration, Operation, Scope, alter, validate_topic};
 pub use broker::{BrokerConfig, CleanerConfig, GroupConfig, Listener, PreflightMode};
 pub use client::ClientSecurity;
-pub use describe::{ConfigEntry, describe_broker, describe_cluster_defaults, describe_topic};
+pub use describe::{ConfigEntry, describe_broker, describe_cluster_defaults, describe_group, describe_topic};
 #[cfg(any(test, fuzzing))]
 pub use layers::ConfigSource;
 pub use limits::{Capacity, LimitsConfig};
@@ -41,5 +42,5 @@ pub use topic::TopicConfig;
 pub use transactions::TransactionConfig;
 pub use transport::TransportConfig;
 
-/// Settings by name, as text: what a topic overrides, or the defaults set on a running broker.
+/// Settings by name, as text: what a topic or a group overrides, or the defaults set on a running broker.
 pub type Overrides = std::collections::BTreeMap<String, String>;

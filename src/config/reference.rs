@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::setting::{Setting, Status};
-use super::table::{IGNORED, SECTIONS, TOPIC};
+use super::table::{GROUP, IDLE, IGNORED, SECTIONS, TOPIC};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/settings.md");
 const MARK: &str =
@@ -36,11 +36,21 @@ fn tables() -> String {
     page += "\n## Topic settings\n\n| Setting | Default | Values | Meaning | Broker default |\n|---|---|---|---|---|\n";
     let (honoured, idle): (Vec<&Setting>, _) = TOPIC.iter().partition(|setting| setting.status == Status::Honoured);
     page.extend(honoured.iter().map(|setting| format!("{} {} |\n", cells(setting), broker_forms(setting))));
+    page += "\n## Group settings\n\n| Setting | Meaning | Broker default | Bounds |\n|---|---|---|---|\n";
+    page.extend(
+        GROUP.iter().map(|s| {
+            format!("| `{}` | {} | `{}` | `{}`, `{}` |\n", s.own.name, s.own.meaning, s.default, s.min, s.max)
+        }),
+    );
 
     page +=
         "\n## Settings without effect\n\nThese topic settings are validated, stored and described, and do nothing.\n\n";
     page += "| Setting | Broker default | Why |\n|---|---|---|\n";
     page.extend(idle.iter().map(|s| format!("| `{}` | {} | {} |\n", s.name, broker_forms(s), s.meaning)));
+    page += "\nSo are these broker settings, which can also change while the broker runs.\n\n| Why | Settings |\n|---|---|\n";
+    for alike in IDLE.chunk_by(|a, b| a.meaning == b.meaning) {
+        page += &format!("| {} | {} |\n", alike[0].meaning, code(alike.iter().map(|setting| setting.name)));
+    }
     page += "\nThese broker settings are known by name. Their values are not checked, apart from those named at the top that stop the start.\n\n| Why | Settings |\n|---|---|\n";
     for group in IGNORED {
         let families: Vec<String> = group.prefixes.iter().map(|prefix| format!("{prefix}*")).collect();

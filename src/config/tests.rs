@@ -223,14 +223,14 @@ fn changes_are_validated() {
     ] {
         assert!(validate_topic(&overrides(bad)).unwrap_err().contains(words), "{bad}");
     }
-    assert_eq!(validate_broker(&overrides("log.retention.ms=5 write.caching=true")), Ok(()));
+    assert_eq!(Scope::Broker.validate(&overrides("log.retention.ms=5 write.caching=true")), Ok(()));
     for (bad, words) in [
         ("log.retention.hours=1", "set log.retention.ms instead"),
         ("log.retention.ms=0", "at least 1"),
         ("log.dirs=/a", "restart"),
-        ("num.io.threads=4", "Means nothing here"),
+        ("queued.max.requests=4", "Means nothing here"),
     ] {
-        assert!(validate_broker(&overrides(bad)).unwrap_err().contains(words), "{bad}");
+        assert!(Scope::Broker.validate(&overrides(bad)).unwrap_err().contains(words), "{bad}");
     }
 }
 
@@ -257,7 +257,7 @@ fn incremental_changes_edit_lists_and_apply_whole() {
 #[test]
 fn every_name_has_one_row_and_a_default_that_it_accepts() {
     let rows = table::SECTIONS.iter().map(|(_, rows)| rows.len()).chain(table::TOPIC.iter().map(|s| s.synonyms.len()));
-    assert_eq!(rows.sum::<usize>(), table::BROKER.len());
+    assert_eq!(rows.sum::<usize>() + table::IDLE.len(), table::BROKER.len());
     assert_eq!(table::BROKER.keys().find(|name| table::ignored(name).is_some()), None);
     for setting in table::BROKER.values().chain(table::TOPIC) {
         if let Some(default) = setting.default {

@@ -7,7 +7,7 @@ use kafka_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
 use uuid::Uuid;
 
 use super::timers::{Timeout, Timer, Timers};
-use crate::config::{BrokerConfig, GroupConfig};
+use crate::config::{BrokerConfig, GroupConfig, Overrides};
 use crate::coordinator::{Name, Now, Record, Room};
 use crate::security::acl;
 
@@ -17,11 +17,12 @@ pub struct TopicInfo {
     pub partitions: i32,
 }
 
-/// The topics of the cluster at one moment.
+/// The topics of the cluster, and the settings of its groups, at one moment.
 pub trait Topics {
     fn find(&self, name: &str) -> Option<TopicInfo>;
     fn name_of(&self, id: Uuid) -> Option<&str>;
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_>;
+    fn overrides_of_group(&self, group: &str) -> &Overrides;
 
     fn is_shown_to(&self, _: &Viewer, _name: &str) -> bool {
         true
@@ -90,6 +91,14 @@ impl Env {
 
     pub fn cancel_timer(&mut self, group: &Name, timeout: Timeout) {
         self.timers.cancel(Timer::Group(group.clone(), timeout));
+    }
+
+    pub fn consumer_session_timeout(&self, group: &str) -> Duration {
+        self.config.consumer_session_timeout_with(self.topics.overrides_of_group(group))
+    }
+
+    pub fn consumer_heartbeat_interval(&self, group: &str) -> Duration {
+        self.config.consumer_heartbeat_interval_with(self.topics.overrides_of_group(group))
     }
 
     pub fn random_uuid(&mut self) -> Uuid {

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::coordinator::{Coordinator, Groups, Loader};
 use super::env::{Output, Reply, Ticket, TopicInfo, Topics, Viewer};
 use crate::cluster::{Image, OFFSETS_TOPIC};
-use crate::config::BrokerConfig;
+use crate::config::{BrokerConfig, Overrides};
 use crate::coordinator::{Basis, Host, Hosted, Now, Service, Surroundings};
 use crate::security::acl::{Operation, Resource};
 
@@ -90,6 +90,10 @@ impl Topics for Image {
 
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
         Box::new(self.topics().map(|topic| &*topic.name))
+    }
+
+    fn overrides_of_group(&self, group: &str) -> &Overrides {
+        self.group_overrides(group)
     }
 
     fn is_shown_to(&self, viewer: &Viewer, name: &str) -> bool {

@@ -44,6 +44,7 @@ fn entries(cx: &Context, asked: &DescribeConfigsResource) -> Result<Vec<ConfigEn
         }
         ConfigResource::Broker(None) => config::describe_cluster_defaults(for_all),
         ConfigResource::Broker(this) => config::describe_broker(config, for_all, image.broker_overrides(this)),
+        ConfigResource::Group(group) => config::describe_group(config, image.group_overrides(&group)),
     };
     let keys: HashSet<&str> = asked.configuration_keys.iter().flatten().map(|key| key.as_str()).collect();
     entries.retain(|entry| keys.is_empty() || keys.contains(entry.name.as_str()));

@@ -1,10 +1,10 @@
-//! Changing the settings of topics and of running brokers.
+//! Changing the settings of topics, groups and running brokers.
 
 use kafka_protocol::ResponseError::{InvalidConfig, InvalidRequest, PolicyViolation};
 use serde::{Deserialize, Serialize};
 
 use super::{Draft, isr};
-use crate::cluster::image::size_of_overrides;
+use crate::cluster::image::{size_of_group_overrides, size_of_overrides};
 use crate::cluster::records::Record;
 use crate::cluster::{OFFSETS_TOPIC, Refusal, TRANSACTIONS_TOPIC};
 use crate::config::{self, AlterError, Alteration, Operation, Overrides, Scope, TopicConfig};
@@ -14,12 +14,14 @@ use crate::partition::LogId;
 const MAX_VALUE_BYTES: usize = i16::MAX as usize;
 /// Bounds the memory of an image, and the size of a snapshot.
 const MAX_TOPIC_OVERRIDE_BYTES: usize = 64 << 20;
+const MAX_GROUP_OVERRIDE_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ConfigResource {
     Topic(String),
     /// Without an id, the defaults of all brokers.
     Broker(Option<i32>),
+    Group(String),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,11 +40,10 @@ pub struct ConfigEdit {
 
 impl ConfigChange {
     /// The overrides that result, checked.
-    fn apply(self, scope: Scope, current: &Overrides) -> Result<Overrides, Refusal> {
+    fn apply(self, scope: Scope<'_>, current: &Overrides) -> Result<Overrides, Refusal> {
         let overrides = match self {
             Self::Replace(overrides) => {
-                let validate = if scope == Scope::Topic { config::validate_topic } else { config::validate_broker };
-                validate(&overrides).map_err(|problem| Refusal::new(InvalidConfig, problem))?;
+                scope.validate(&overrides).map_err(|problem| Refusal::new(InvalidConfig, problem))?;
                 overrides
             }
             Self::Edit(edits) => {
@@ -72,6 +73,7 @@ impl Draft<'_> {
         let alter = |(resource, change)| match resource {
             ConfigResource::Topic(name) => self.alter_topic(&name, change),
             ConfigResource::Broker(broker) => self.alter_broker(broker, change),
+            ConfigResource::Group(group) => self.alter_group(group, change),
         };
         changes.into_iter().map(alter).collect()
     }
@@ -97,6 +99,20 @@ impl Draft<'_> {
         let overrides = change.apply(Scope::Broker, current)?;
         if overrides != *current {
             self.add(Record::BrokerOverrides { broker, overrides });
+        }
+        Ok(())
+    }
+
+    fn alter_group(&mut self, group: String, change: ConfigChange) -> Result<(), Refusal> {
+        let current = self.image.group_overrides(&group);
+        let overrides = change.apply(Scope::Group(self.config), current)?;
+        let others = self.image.group_override_bytes() - size_of_group_overrides(&group, current);
+        if others + size_of_group_overrides(&group, &overrides) > MAX_GROUP_OVERRIDE_BYTES {
+            let problem = format!("The settings of all groups would take over {MAX_GROUP_OVERRIDE_BYTES} bytes.");
+            return Err(Refusal::new(PolicyViolation, problem));
+        }
+        if overrides != *current {
+            self.add(Record::GroupOverrides { group, overrides });
         }
         Ok(())
     }

@@ -255,13 +255,13 @@ const GROUPS: &[Setting] = &[
         "group.consumer.min.session.timeout.ms",
         int(1),
         "45000",
-        "The lower bound on group.consumer.session.timeout.ms.",
+        "The lower bound on group.consumer.session.timeout.ms, and on a group's own.",
     ),
     row(
         "group.consumer.max.session.timeout.ms",
         int(1),
         "60000",
-        "The upper bound on group.consumer.session.timeout.ms.",
+        "The upper bound on group.consumer.session.timeout.ms, and on a group's own.",
     ),
     row(
         "group.consumer.heartbeat.interval.ms",
@@ -273,13 +273,13 @@ const GROUPS: &[Setting] = &[
         "group.consumer.min.heartbeat.interval.ms",
         int(1),
         "5000",
-        "The lower bound on group.consumer.heartbeat.interval.ms.",
+        "The lower bound on group.consumer.heartbeat.interval.ms, and on a group's own.",
     ),
     row(
         "group.consumer.max.heartbeat.interval.ms",
         int(1),
         "15000",
-        "The upper bound on group.consumer.heartbeat.interval.ms.",
+        "The upper bound on group.consumer.heartbeat.interval.ms, and on a group's own.",
     ),
     row("group.consumer.max.size", int(1), INT_MAX, "The most members in a group that uses the consumer protocol."),
     row(

@@ -74,26 +74,22 @@ pub(in crate::config) static IGNORED: &[Ignored] = &[
         names: "delegation.token.expiry.check.interval.ms delegation.token.expiry.time.ms \
             delegation.token.max.lifetime.ms delegation.token.secret.key early.start.listeners \
             principal.builder.class sasl.client.callback.handler.class sasl.kerberos.kinit.cmd \
-            sasl.kerberos.min.time.before.relogin sasl.kerberos.principal.to.local.rules \
-            sasl.kerberos.service.name sasl.kerberos.ticket.renew.jitter \
-            sasl.kerberos.ticket.renew.window.factor sasl.login.callback.handler.class sasl.login.class \
-            sasl.login.connect.timeout.ms sasl.login.read.timeout.ms sasl.login.refresh.buffer.seconds \
-            sasl.login.refresh.min.period.seconds sasl.login.refresh.window.factor \
-            sasl.login.refresh.window.jitter sasl.login.retry.backoff.max.ms sasl.login.retry.backoff.ms \
-            sasl.oauthbearer.allow.unverified.audience sasl.oauthbearer.allow.unverified.issuer \
-            sasl.oauthbearer.assertion.algorithm sasl.oauthbearer.assertion.claim.aud \
-            sasl.oauthbearer.assertion.claim.exp.seconds sasl.oauthbearer.assertion.claim.iss \
-            sasl.oauthbearer.assertion.claim.jti.include sasl.oauthbearer.assertion.claim.nbf.seconds \
-            sasl.oauthbearer.assertion.claim.sub sasl.oauthbearer.assertion.file \
-            sasl.oauthbearer.assertion.private.key.file sasl.oauthbearer.assertion.private.key.passphrase \
-            sasl.oauthbearer.assertion.template.file sasl.oauthbearer.client.credentials.client.id \
-            sasl.oauthbearer.client.credentials.client.secret sasl.oauthbearer.clock.skew.seconds \
-            sasl.oauthbearer.expected.audience sasl.oauthbearer.expected.issuer \
+            sasl.kerberos.principal.to.local.rules sasl.kerberos.service.name sasl.login.callback.handler.class \
+            sasl.login.class sasl.login.connect.timeout.ms sasl.login.read.timeout.ms \
+            sasl.login.retry.backoff.max.ms sasl.login.retry.backoff.ms sasl.oauthbearer.allow.unverified.audience \
+            sasl.oauthbearer.allow.unverified.issuer sasl.oauthbearer.assertion.algorithm \
+            sasl.oauthbearer.assertion.claim.aud sasl.oauthbearer.assertion.claim.exp.seconds \
+            sasl.oauthbearer.assertion.claim.iss sasl.oauthbearer.assertion.claim.jti.include \
+            sasl.oauthbearer.assertion.claim.nbf.seconds sasl.oauthbearer.assertion.claim.sub \
+            sasl.oauthbearer.assertion.file sasl.oauthbearer.assertion.private.key.file \
+            sasl.oauthbearer.assertion.private.key.passphrase sasl.oauthbearer.assertion.template.file \
+            sasl.oauthbearer.client.credentials.client.id sasl.oauthbearer.client.credentials.client.secret \
+            sasl.oauthbearer.clock.skew.seconds sasl.oauthbearer.expected.audience sasl.oauthbearer.expected.issuer \
             sasl.oauthbearer.jwks.endpoint.refresh.ms sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms \
             sasl.oauthbearer.jwks.endpoint.retry.backoff.ms sasl.oauthbearer.jwks.endpoint.url \
             sasl.oauthbearer.jwt.retriever.class sasl.oauthbearer.jwt.validator.class sasl.oauthbearer.scope \
-            sasl.oauthbearer.scope.claim.name sasl.oauthbearer.sub.claim.name \
-            sasl.oauthbearer.token.endpoint.url sasl.server.callback.handler.class security.providers",
+            sasl.oauthbearer.scope.claim.name sasl.oauthbearer.sub.claim.name sasl.oauthbearer.token.endpoint.url \
+            sasl.server.callback.handler.class security.providers",
     },
     Ignored {
         status: Status::MissingFeature,
@@ -174,18 +170,16 @@ pub(in crate::config) static IGNORED: &[Ignored] = &[
         status: Status::Meaningless,
         why: "Corelane sizes its threads, queues and files itself",
         prefixes: &[],
-        names: "background.threads controller.performance.always.log.threshold.ms \
-            controller.performance.sample.period.ms delete.records.purgatory.purge.interval.requests \
-            fetch.purgatory.purge.interval.requests group.consumer.assignor.offload.enable \
-            group.coordinator.append.linger.ms group.coordinator.background.threads \
-            group.coordinator.cached.buffer.max.bytes group.coordinator.new.enable group.coordinator.threads \
-            internal.metadata.delete.delay.millis internal.metadata.log.segment.bytes \
-            internal.metadata.max.batch.size.in.bytes log.cleaner.io.buffer.load.factor log.cleaner.io.buffer.size \
-            log.dir.failure.timeout.ms log.flush.offset.checkpoint.interval.ms \
-            log.flush.start.offset.checkpoint.interval.ms metadata.log.max.record.bytes.between.snapshots \
-            metadata.log.max.snapshot.interval.ms metadata.log.segment.bytes metadata.log.segment.ms \
-            metadata.max.idle.interval.ms metadata.max.retention.bytes metadata.max.retention.ms num.io.threads \
-            num.network.threads num.recovery.threads.per.data.dir offsets.load.buffer.size \
+        names: "controller.performance.always.log.threshold.ms controller.performance.sample.period.ms \
+            delete.records.purgatory.purge.interval.requests fetch.purgatory.purge.interval.requests \
+            group.consumer.assignor.offload.enable group.coordinator.append.linger.ms \
+            group.coordinator.background.threads group.coordinator.cached.buffer.max.bytes \
+            group.coordinator.new.enable group.coordinator.threads internal.metadata.delete.delay.millis \
+            internal.metadata.log.segment.bytes internal.metadata.max.batch.size.in.bytes log.dir.failure.timeout.ms \
+            log.flush.offset.checkpoint.interval.ms log.flush.start.offset.checkpoint.interval.ms \
+            metadata.log.max.record.bytes.between.snapshots metadata.log.max.snapshot.interval.ms \
+            metadata.log.segment.bytes metadata.log.segment.ms metadata.max.idle.interval.ms \
+            metadata.max.retention.bytes metadata.max.retention.ms offsets.load.buffer.size \
             producer.id.expiration.check.interval.ms producer.purgatory.purge.interval.requests \
             queued.max.request.bytes queued.max.requests server.max.startup.time.ms unstable.api.versions.enable \
             unstable.feature.versions.enable",
@@ -219,10 +213,10 @@ pub(in crate::config) static IGNORED: &[Ignored] = &[
         status: Status::Meaningless,
         why: "followers fetch shard to shard, on connections that Corelane tunes itself",
         prefixes: &[],
-        names: "num.replica.alter.log.dirs.threads num.replica.fetchers replica.fetch.backoff.ms \
-            replica.fetch.min.bytes replica.fetch.response.max.bytes replica.fetch.wait.max.ms \
-            replica.socket.receive.buffer.bytes replica.socket.timeout.ms request.timeout.ms \
-            socket.connection.setup.timeout.max.ms socket.connection.setup.timeout.ms",
+        names: "num.replica.alter.log.dirs.threads replica.fetch.backoff.ms replica.fetch.min.bytes \
+            replica.fetch.response.max.bytes replica.fetch.wait.max.ms replica.socket.receive.buffer.bytes \
+            replica.socket.timeout.ms request.timeout.ms socket.connection.setup.timeout.max.ms \
+            socket.connection.setup.timeout.ms",
     },
     Ignored {
         status: Status::MissingFeature,

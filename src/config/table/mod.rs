@@ -2,6 +2,8 @@
 
 mod access;
 mod broker;
+mod group;
+mod idle;
 mod ignored;
 mod limits;
 mod topic;
@@ -13,6 +15,8 @@ use std::sync::LazyLock;
 use super::setting::{Kind, Quoted, Setting, Unit};
 
 pub(super) use broker::SECTIONS;
+pub(super) use group::{GROUP, GroupSetting, HEARTBEAT_INTERVAL, SESSION_TIMEOUT};
+pub(super) use idle::IDLE;
 pub(super) use ignored::{IGNORED, ignored, is_sensitive};
 pub(super) use topic::TOPIC;
 
@@ -26,7 +30,7 @@ const fn long(min: i64) -> Kind {
 
 /// Every broker setting that has a row: the broker's own, and the defaults of topic settings.
 pub(super) static BROKER: LazyLock<BTreeMap<&str, Setting>> = LazyLock::new(|| {
-    let own = SECTIONS.iter().flat_map(|(_, rows)| rows.iter().copied());
+    let own = SECTIONS.iter().flat_map(|(_, rows)| rows.iter()).chain(IDLE).copied();
     own.chain(TOPIC.iter().flat_map(broker_forms)).map(|setting| (setting.name, setting)).collect()
 });
 
@@ -71,6 +75,13 @@ pub(super) fn unknown_broker_setting(name: &str) -> String {
 pub(super) fn unknown_topic_setting(name: &str) -> String {
     let topic_form = default_for(name).map(|setting| setting.name);
     unknown("topic", name, topic_form.or_else(|| nearest(name, TOPIC.iter().map(|setting| setting.name))))
+}
+
+pub(super) fn group_setting(name: &str) -> Result<&'static GroupSetting, String> {
+    GROUP.iter().find(|setting| setting.own.name == name).ok_or_else(|| {
+        let known: Vec<_> = GROUP.iter().map(|setting| setting.own.name).collect();
+        format!("unknown group setting {}; a group has only {}", Quoted(name), known.join(" and "))
+    })
 }
 
 fn unknown(scope: &str, name: &str, nearest: Option<&str>) -> String {

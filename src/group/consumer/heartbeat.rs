@@ -69,7 +69,7 @@ impl ConsumerGroup {
             self.assign(env);
         }
         let reassigned = self.reconcile(&id, owned.as_ref(), env);
-        env.start_timer(&self.id, Timeout::Session(id.clone()), env.config.consumer_session_timeout);
+        env.start_timer(&self.id, Timeout::Session(id.clone()), env.consumer_session_timeout(&self.id));
 
         let progress = &self.members.get(&id).ok_or(ResponseError::UnknownMemberId)?.progress;
         // Clients send every field after an error, when they may have missed an answer.
@@ -85,7 +85,7 @@ impl ConsumerGroup {
         Ok(Response::default()
             .with_member_id(Some(id.wire()))
             .with_member_epoch(progress.epoch)
-            .with_heartbeat_interval_ms(to_millis(env.config.consumer_heartbeat_interval))
+            .with_heartbeat_interval_ms(to_millis(env.consumer_heartbeat_interval(&self.id)))
             .with_assignment(assignment))
     }
 

@@ -147,7 +147,7 @@ impl ConsumerGroup {
 
     pub fn resume(&mut self, env: &mut Env) {
         for (id, member) in std::mem::take(&mut self.members) {
-            env.start_timer(&self.id, Timeout::Session(id.clone()), env.config.consumer_session_timeout);
+            env.start_timer(&self.id, Timeout::Session(id.clone()), env.consumer_session_timeout(&self.id));
             if member.progress.stage == Stage::Revoking {
                 env.start_timer(&self.id, Timeout::Revocation(id.clone()), member.subscription.rebalance_timeout);
             }

@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::coordinator::{Coordinator, Groups, Loader};
 use super::env::{Caller, Output, Reply, Ticket, TopicInfo, Topics};
-use crate::config::{BrokerConfig, GroupConfig};
+use crate::config::{BrokerConfig, GroupConfig, Overrides};
 use crate::coordinator::{Name, Now, Record, Replay};
 
 const GROUP: &str = "group";
@@ -24,6 +24,11 @@ const MAX_BATCH_BYTES: usize = 100_000;
 struct FakeTopics(BTreeMap<String, TopicInfo>);
 
 impl Topics for FakeTopics {
+    fn overrides_of_group(&self, _: &str) -> &Overrides {
+        static NONE: Overrides = Overrides::new();
+        &NONE
+    }
+
     fn find(&self, name: &str) -> Option<TopicInfo> {
         self.0.get(name).copied()
     }

@@ -97,6 +97,18 @@ fn broker_defaults_reach_the_topics_that_inherit_them_and_leave_the_rest() {
 }
 
 #[test]
+fn the_settings_of_all_groups_are_bounded() {
+    let mut cluster = Cluster::of(1);
+    let mut set = |number: usize| {
+        let group = ConfigResource::Group(format!("{number:30000}"));
+        cluster.set(group, "consumer.session.timeout.ms", "50000")
+    };
+    let refusal = (0..1000).find_map(&mut set);
+    assert_eq!(refusal, Some(kafka_protocol::ResponseError::PolicyViolation));
+    assert_eq!(set(0), None, "a group that has settings can still change them");
+}
+
+#[test]
 fn a_snapshot_rebuilds_the_image_after_any_history() {
     for seed in 0..20 {
         let mut random = fastrand::Rng::with_seed(seed);
@@ -104,7 +116,7 @@ fn a_snapshot_rebuilds_the_image_after_any_history() {
         for _ in 0..60 {
             let (name, number) = (["a.b", "a_b", "c", "d"][random.usize(..4)], random.i32(1..9));
             let rate = random.bool().then_some(number as u64);
-            match random.u8(..8) {
+            match random.u8(..9) {
                 0 => _ = cluster.create(new_topic(name, number)),
                 1 => _ = cluster.delete(TopicRef::Name(name.into())),
                 2 => _ = cluster.grow(name, number, None),
@@ -112,6 +124,11 @@ fn a_snapshot_rebuilds_the_image_after_any_history() {
                 4 => _ = cluster.set(ConfigResource::Broker(None), "log.retention.ms", &number.to_string()),
                 5 => _ = cluster.run(|draft| draft.allocate_producer_ids()),
                 6 => _ = cluster.run(|draft| draft.alter_quota(quota(name, rate))),
+                7 => {
+                    let timeout = (45_000 + number).to_string();
+                    let group = ConfigResource::Group(name.into());
+                    assert_eq!(cluster.set(group, "consumer.session.timeout.ms", &timeout), None);
+                }
                 _ => cluster.register(number % 3),
             }
             let mut rebuilt = Image::default();
