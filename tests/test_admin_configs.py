@@ -1,5 +1,5 @@
 import pytest
-from harness import ErrorCode, encode_batch, unique_name
+from harness import ErrorCode, encode_batch, unique_name, wait_until
 
 TOPIC, BROKER, GROUP = 2, 4, 32
 SET, DELETE, APPEND, SUBTRACT = range(4)
@@ -114,7 +114,8 @@ def test_broker_defaults_take_effect_at_once_and_survive_a_crash(make_broker):
 
 
 def test_a_setting_without_effect_can_change_if_it_can_in_kafka(make_broker):
-    with make_broker({"num.io.threads": 4}).start().connect() as raw:
+    broker = make_broker({"num.io.threads": 4}).start()
+    with broker.connect() as raw:
         relogin = ("sasl.kerberos.min.time.before.relogin", SET, "58000")
         assert alter(raw, BROKER, "1", relogin, api="alter_configs") == ErrorCode.none
         assert alter(raw, BROKER, "", ("background.threads", SET, "9")) == ErrorCode.none
@@ -124,6 +125,9 @@ def test_a_setting_without_effect_can_change_if_it_can_in_kafka(make_broker):
         assert alter(raw, BROKER, "1", ("num.io.threads", SET, "many")) == ErrorCode.invalid_config
         # Whoever sets a throttle relies on it.
         assert alter(raw, BROKER, "1", ("leader.replication.throttled.rate", SET, "1")) == ErrorCode.invalid_config
+    wait_until(lambda: "ignoring the new background.threads. Means nothing here" in broker.log(), "a note in the log")
+    assert f"ignoring the new {relogin[0]}" in broker.log()
+    assert "the new num.io.threads" not in broker.log()
 
 
 def test_a_group_has_settings_that_survive_a_crash(make_broker):

@@ -35,7 +35,7 @@ pub use describe::{ConfigEntry, describe_broker, describe_cluster_defaults, desc
 pub use layers::ConfigSource;
 pub use limits::{Capacity, LimitsConfig};
 pub use load::{ConfigError, load, load_for_inspection};
-pub use notice::Notice;
+pub use notice::{Notice, why_without_effect};
 pub use quorum::{ControllerAddress, QuorumConfig};
 pub use replication::ReplicationConfig;
 pub use topic::TopicConfig;

@@ -73,6 +73,11 @@ pub(super) fn at_start(settings: &Overrides, config: &BrokerConfig) -> Vec<Notic
     notices
 }
 
+/// Why a broker setting that can change at run time does nothing, if that is so.
+pub fn why_without_effect(name: &str) -> Option<&'static str> {
+    table::BROKER.get(name).filter(|setting| setting.status != Status::Honoured).map(|setting| setting.meaning)
+}
+
 /// Habits from shells and other formats, which a properties file takes as part of the value.
 fn taken_literally(name: &str, value: &str) -> Option<Notice> {
     let habit = if value.starts_with(['"', '\'']) {

@@ -47,7 +47,7 @@ fn tables() -> String {
         "\n## Settings without effect\n\nThese topic settings are validated, stored and described, and do nothing.\n\n";
     page += "| Setting | Broker default | Why |\n|---|---|---|\n";
     page.extend(idle.iter().map(|s| format!("| `{}` | {} | {} |\n", s.name, broker_forms(s), s.meaning)));
-    page += "\nSo are these broker settings, which can also change while the broker runs.\n\n| Why | Settings |\n|---|---|\n";
+    page += "\nSo are these broker settings, which can also change while the broker runs. The log notes each change.\n\n| Why | Settings |\n|---|---|\n";
     for alike in IDLE.chunk_by(|a, b| a.meaning == b.meaning) {
         page += &format!("| {} | {} |\n", alike[0].meaning, code(alike.iter().map(|setting| setting.name)));
     }

@@ -18,7 +18,7 @@ impl Handler for IncrementalAlterConfigsRequest {
     async fn handle(self, cx: &Context) -> IncrementalAlterConfigsResponse {
         let changes =
             self.resources.iter().map(|asked| ((asked.resource_type, &asked.resource_name), change(cx, asked)));
-        let alter = async |changes| cx.controller().alter_configs(changes, self.validate_only).await;
+        let alter = async |changes| resource::alter(cx, changes, self.validate_only).await;
         let answers = change_each(changes, alter).await.into_iter().map(|((resource_type, name), result)| {
             AlterConfigsResourceResponse::default()
                 .with_resource_type(resource_type)
