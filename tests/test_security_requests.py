@@ -141,3 +141,12 @@ def test_a_refusal_does_not_tell_whether_the_topic_exists(secured):
             if "," not in needs and needs.endswith("topic"):
                 version = min(12, alice.versions()[api][-1])
                 assert errors_in(alice.ask(api, version, **fields)) == {REFUSALS["topic"]}, api
+
+
+@pytest.mark.parametrize("api", ["describe_configs", "alter_configs", "incremental_alter_configs"])
+def test_the_settings_of_a_group_need_a_right_to_that_group(secured, api):
+    right = api.removeprefix("incremental_")
+    with secured.connect() as operator, log_in(secured) as alice:
+        set_acls(operator, acl(right, "group", "mine"), acl(right, "cluster", "kafka-cluster"))
+        for group, errors in [("mine", set()), ("theirs", {REFUSALS["group"]})]:
+            assert errors_in(alice.ask(api, 1, resources=[{"resource_type": 32, "resource_name": group}])) == errors
