@@ -1,5 +1,6 @@
 """Fetches and builds librdkafka's test runner outside the tree, and runs one of its tests."""
 
+import fcntl
 import hashlib
 import json
 import os
@@ -26,6 +27,10 @@ path = "unused.rs"
 rdkafka-sys = {{ version = "={CRATE_VERSION}", default-features = false }}
 [workspace]
 """
+# Neither its name nor its flags say so.
+ONLY_ON_A_MOCK = {"0068"}
+PACKAGES = "cmake g++ libssl-dev libzstd-dev rapidjson-dev zlib1g-dev"
+HEADERS = ["openssl/ssl.h", "rapidjson/document.h", "zlib.h", "zstd.h"]
 SCRIPTS = {
     "kafka-topics.sh": ["org.apache.kafka.tools.TopicCommand"],
     "kafka-acls.sh": ["org.apache.kafka.tools.AclCommand"],
@@ -47,22 +52,23 @@ class Case:
 
 class Suite:
     def __init__(self):
-        assert shutil.which("cmake"), "librdkafka's tests need cmake: see docs/compatibility.md"
+        assert _can_build(), f"librdkafka's tests need these of Debian's packages, or their like: {PACKAGES}"
         CACHE.mkdir(parents=True, exist_ok=True)
-        (CACHE / "Cargo.toml").write_text(MANIFEST)
-        packages = json.loads(_output("cargo", "metadata", "--format-version=1"))["packages"]
-        (manifest,) = [package["manifest_path"] for package in packages if package["name"] == "rdkafka-sys"]
-        self.source = Path(manifest).with_name("librdkafka")
-        self.runner = _build(self.source)
+        with (CACHE / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            self.source = _fetch()
+            self.runner = _build(self.source)
 
     def numbers(self, scenario):
         """Those of the tests that need a broker, and do not ask to be run by hand."""
-        table = re.findall(r"^ +_TEST\((\d{4})_(.*?)\),$", (self.source / "tests/test.c").read_text(), re.M | re.S)
+        source = (self.source / "tests/test.c").read_text()
+        table = re.findall(r"^ +_TEST\((\d{4})_(.*?)(?=^ +_TEST\(|^ +\{NULL\})", source, re.M | re.S)
         return sorted(
             {
                 number
                 for number, entry in table
                 if not re.search(r"TEST_F_LOCAL|TEST_F_MANUAL|^\w*_mock,", entry)
+                and number not in ONLY_ON_A_MOCK
                 and ("noautocreate" in entry) == (scenario == "noautocreate")
             }
         )
@@ -99,6 +105,21 @@ class Suite:
     def _text(self, number):
         (file,) = self.source.glob(f"tests/{number}-*")
         return file.read_text()
+
+
+def _can_build():
+    """Without a library, cmake would leave its tests out in silence."""
+    if not (shutil.which("cmake") and shutil.which("c++")):
+        return False
+    program = "".join(f"#include <{header}>\n" for header in HEADERS).encode()
+    return subprocess.run(["c++", "-E", "-xc++", "-"], input=program, capture_output=True, check=False).returncode == 0
+
+
+def _fetch():
+    (CACHE / "Cargo.toml").write_text(MANIFEST)
+    packages = json.loads(_output("cargo", "metadata", "--format-version=1"))["packages"]
+    (manifest,) = [package["manifest_path"] for package in packages if package["name"] == "rdkafka-sys"]
+    return Path(manifest).with_name("librdkafka")
 
 
 def _build(source):
