@@ -29,6 +29,8 @@ rdkafka-sys = {{ version = "={CRATE_VERSION}", default-features = false }}
 """
 # Neither its name nor its flags say so.
 ONLY_ON_A_MOCK = {"0068"}
+# It skips itself unless the mechanism is empty. An empty value means the default, and a blank is trimmed later.
+OWN_SETTINGS = {"0113/o_java_interop": {"sasl.mechanism": " "}}
 PACKAGES = "cmake g++ libssl-dev libzstd-dev rapidjson-dev zlib1g-dev"
 HEADERS = ["openssl/ssl.h", "rapidjson/document.h", "zlib.h", "zstd.h"]
 SCRIPTS = {
@@ -91,7 +93,6 @@ class Suite:
         (work / "Makefile").write_text(".PHONY: java\njava:\n\tflock java $(MAKE) -C java\n")
         (work / "fixtures").symlink_to(self.source / "tests/fixtures")
         (home / "src").symlink_to(self.source / "src")
-        (work / "test.conf").write_text("".join(f"{name}={value}\n" for name, value in client_settings.items()))
         (kafka / "bin").mkdir(parents=True)
         (kafka / "libs").symlink_to(Path(os.environ["KAFKA_HOME"], "libs").resolve())
         for name, main in SCRIPTS.items():
@@ -100,7 +101,7 @@ class Suite:
             (kafka / "bin" / name).chmod(0o755)
         # Nothing else is inherited: CI, TESTS and others would change what is run.
         common = {"PATH": os.environ["PATH"], "KAFKA_PATH": str(kafka), "TEST_KAFKA_VERSION": KAFKA_VERSION}
-        return lambda case: _run(self.runner, case, work, common | variables)
+        return lambda case: _run(self.runner, case, work, client_settings, common | variables)
 
     def _text(self, number):
         (file,) = self.source.glob(f"tests/{number}-*")
@@ -140,12 +141,15 @@ def _build(source):
     return build / "tests/test-runner"
 
 
-def _run(runner, case, work, variables):
+def _run(runner, case, work, settings, variables):
     """Each has a process of its own, because one test's timeout kills the whole runner."""
     log = work / f"{case.name.replace('/', '-')}.log"
     if log.exists():
         log.rename(log.with_suffix(".first-try"))
-    variables = variables | {"TESTS": case.number} | ({"SUBTESTS": f"{case.subtest}:"} if case.subtest else {})
+    settings, conf = settings | OWN_SETTINGS.get(case.name, {}), log.with_suffix(".conf")
+    conf.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+    variables = variables | {"RDKAFKA_TEST_CONF": conf, "TESTS": case.number}
+    variables |= {"SUBTESTS": f"{case.subtest}:"} if case.subtest else {}
     with log.open("w") as file:
         # -L leaves out the tests that need no broker.
         done = subprocess.run([runner, "-L", "-p1"], cwd=work, env=variables, stdout=file, stderr=file, check=False)

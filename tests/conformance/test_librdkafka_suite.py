@@ -35,7 +35,8 @@ SPLIT = {"0081", "0113", "0135", "0142"}
 APART = "0081"
 # They start first, so that the run does not end by waiting for them.
 LONGEST = ("0098", "0113/u_", "0030", "0041", "0045", "0052")
-NEED_LOGIN = ["0097", "0135", "0142"]
+ABOUT_TLS = "0097"
+NEED_LOGIN = ["0135", "0142"]
 DESCRIBED_WITH_RIGHTS = ["Topics", "Cluster", "ConsumerGroups_with_authorized_ops"]
 # 0019 expects this port to refuse connections.
 CLOSED_PORT = 65531
@@ -91,12 +92,14 @@ def test_in_plain_text(suite, run_all, make_cluster, protocol, scenario):
         variables = {"BROKERS": address, "TEST_SCENARIO": scenario, "TEST_CONSUMER_GROUP_PROTOCOL": protocol}
         return {"bootstrap.servers": address}, variables
 
-    numbers = [number for number in suite.numbers(scenario) if number not in NEED_LOGIN]
+    numbers = [number for number in suite.numbers(scenario) if number not in [ABOUT_TLS, *NEED_LOGIN]]
     numbers = [number for number in numbers if protocol == "classic" or suite.joins_a_group(number)]
     run_all(f"{protocol}-{scenario}", cases_of(suite, numbers), set_up)
 
 
-def test_with_tls_and_a_login(suite, run_all, make_cluster, tmp_path):
+@pytest.mark.parametrize("protocol", ["SSL", "SASL_SSL"])
+def test_with_tls(suite, run_all, make_cluster, tmp_path, protocol):
+    """Clients are known by their certificate, or by a login."""
     authority = Identity.self_signed(tmp_path)
     server, client = authority.issue("/CN=broker"), authority.issue("/CN=client")
     listener = {
@@ -104,28 +107,30 @@ def test_with_tls_and_a_login(suite, run_all, make_cluster, tmp_path):
         "ssl.keystore.location": server.store,
         "ssl.truststore.type": "PEM",
         "ssl.truststore.location": authority.certificate,
-        "ssl.client.auth": "required",
-        "sasl.enabled.mechanisms": "PLAIN",
-        "plain.sasl.jaas.config": jaas("PLAIN", user_alice=PASSWORD),
     }
-    login = login_config() | {
-        "security.protocol": "SASL_SSL",
+    login = {
         "ssl.ca.location": authority.certificate,
         "ssl.certificate.location": client.certificate,
         "ssl.key.location": client.key,
         "ssl.key.password": PASSWORD,
     }
+    cases = [Case(ABOUT_TLS)]
+    if protocol == "SSL":
+        listener["ssl.client.auth"] = "required"
+    else:
+        listener |= {"sasl.enabled.mechanisms": "PLAIN", "plain.sasl.jaas.config": jaas("PLAIN", user_alice=PASSWORD)}
+        login |= login_config()
+        cases += cases_of(suite, NEED_LOGIN) + [Case("0081", f"do_test_Describe{it}") for it in DESCRIBED_WITH_RIGHTS]
 
     def set_up():
         # The brokers are anonymous to each other, and must outlast an ACL on the cluster.
         cluster = make_cluster(SETTINGS | {"super.users": "User:node;User:ANONYMOUS"}, racks=RACKS)
-        doors = [add_listener(broker, "USERS", "SASL_SSL", listener) for broker in cluster.brokers.values()]
+        doors = [add_listener(broker, "USERS", protocol, listener) for broker in cluster.brokers.values()]
         cluster.start()
-        servers = {"bootstrap.servers": ",".join(door.address for door in doors)}
+        servers = {"bootstrap.servers": ",".join(door.address for door in doors), "security.protocol": protocol}
         return login | servers, in_every_format(tmp_path, authority, client)
 
-    about_rights = [Case("0081", f"do_test_Describe{what}") for what in DESCRIBED_WITH_RIGHTS]
-    run_all("login", cases_of(suite, NEED_LOGIN) + about_rights, set_up)
+    run_all(protocol, cases, set_up)
 
 
 def in_every_format(directory, authority, client):
