@@ -133,6 +133,15 @@ def test_only_trusted_certificates_get_in(secured, authority, tmp_path, version)
         logged(secured.broker, words)
 
 
+@pytest.mark.parametrize(
+    ("version", "alert"),
+    [(ssl.TLSVersion.TLSv1_2, "ALERT_HANDSHAKE_FAILURE"), (ssl.TLSVersion.TLSv1_3, "ALERT_CERTIFICATE_REQUIRED")],
+)
+def test_a_missing_certificate_gets_the_alert_of_its_tls_version(secured, authority, version, alert):
+    with pytest.raises(ssl.SSLError, match=alert), connect(secured.mutual, authority, version=version) as client:
+        client.socket.recv(1)
+
+
 def test_the_subject_is_the_user(secured, authority):
     def may_create(door, subject):
         with connect(door, authority, authority.issue(subject)) as client:

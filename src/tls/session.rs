@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::io::{self, BufRead, ErrorKind, IoSlice, Read, Write};
 use std::net::TcpStream;
 
-use rustls::{CommonState, Connection};
+use rustls::{AlertDescription, CommonState, Connection, Error, ProtocolVersion};
 
 use super::wording::failure;
 
@@ -23,6 +23,8 @@ pub struct Session {
     connection: Connection,
     /// Read from the socket, and not yet given to rustls.
     undecrypted: Vec<u8>,
+    /// Taken from rustls to be corrected, and still to be sent.
+    refusal: Vec<u8>,
     has_backlog: bool,
     filled_last_read: bool,
     has_ended: bool,
@@ -31,7 +33,14 @@ pub struct Session {
 impl Session {
     pub(super) fn new(mut connection: Connection) -> Self {
         connection.set_buffer_limit(Some(SEAL_BYTES));
-        Self { connection, undecrypted: Vec::new(), has_backlog: true, filled_last_read: false, has_ended: false }
+        Self {
+            connection,
+            undecrypted: Vec::new(),
+            refusal: Vec::new(),
+            has_backlog: true,
+            filled_last_read: false,
+            has_ended: false,
+        }
     }
 
     pub fn state(&self) -> &CommonState {
@@ -100,6 +109,7 @@ impl Session {
     }
 
     pub fn flush(&mut self, mut socket: &TcpStream) -> io::Result<()> {
+        socket.write_all(&std::mem::take(&mut self.refusal))?;
         while self.connection.wants_write() {
             match self.connection.write_tls(&mut socket) {
                 Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),
@@ -152,8 +162,25 @@ impl Session {
 
     fn absorb(&mut self, input: &mut &[u8]) -> io::Result<usize> {
         let taken = self.connection.read_tls(input)?;
-        self.connection.process_new_packets().map_err(|error| failure(&error))?;
-        Ok(taken)
+        let Err(error) = self.connection.process_new_packets() else { return Ok(taken) };
+        let is_tls_1_2 = self.connection.protocol_version() == Some(ProtocolVersion::TLSv1_2);
+        if is_tls_1_2 && error == Error::NoCertificatesPresented {
+            self.refuse_with_handshake_failure()?;
+        }
+        Err(failure(&error))
+    }
+
+    /// For a missing certificate rustls sends an alert that only TLS 1.3 has. RFC 5246 (7.4.6) names this one, and
+    /// librdkafka expects it. The alert is not yet encrypted at that point.
+    fn refuse_with_handshake_failure(&mut self) -> io::Result<()> {
+        while self.connection.wants_write() {
+            self.connection.write_tls(&mut self.refusal)?;
+        }
+        // The record's type, version and length, then the alert's level.
+        if let [.., 21, 3, 3, 0, 2, 2, description] = &mut self.refusal[..] {
+            *description = AlertDescription::HandshakeFailure.into();
+        }
+        Ok(())
     }
 
     /// rustls lets go of a grown input buffer only when it is about to read.
