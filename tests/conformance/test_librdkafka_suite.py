@@ -116,7 +116,8 @@ def test_with_tls(suite, run_all, make_cluster, tmp_path, protocol):
     }
     cases = [Case(ABOUT_TLS)]
     if protocol == "SSL":
-        listener["ssl.client.auth"] = "required"
+        # The test knows only the alerts with which TLS 1.2 refuses a client.
+        listener |= {"ssl.client.auth": "required", "ssl.enabled.protocols": "TLSv1.2"}
     else:
         listener |= {"sasl.enabled.mechanisms": "PLAIN", "plain.sasl.jaas.config": jaas("PLAIN", user_alice=PASSWORD)}
         login |= login_config()
