@@ -258,7 +258,9 @@ def test_a_consumer_group_goes_by_its_own_settings(make_broker):
         assert plain.heartbeat_interval == timedelta(seconds=5)
 
         def sizes():
-            return [len(it.members) for it in raw.ask("consumer_group_describe", 1, group_ids=["plain", "brief"]).groups]
+            return [
+                len(it.members) for it in raw.ask("consumer_group_describe", 1, group_ids=["plain", "brief"]).groups
+            ]
 
         wait_until(lambda: sizes() == [1, 0], "only the brief session to end")
 

@@ -28,7 +28,7 @@ rdkafka-sys = {{ version = "={CRATE_VERSION}", default-features = false }}
 [workspace]
 """
 # Neither its name nor its flags say so.
-ONLY_ON_A_MOCK = {"0068"}
+ONLY_ON_A_MOCK = {"0068_produce_timeout"}
 # It skips itself unless the mechanism is empty. An empty value means the default, and a blank is trimmed later.
 OWN_SETTINGS = {"0113/o_java_interop": {"sasl.mechanism": " "}}
 PACKAGES = "cmake g++ libssl-dev libzstd-dev rapidjson-dev zlib1g-dev"
@@ -62,28 +62,19 @@ class Suite:
             self.runner = _build(self.source)
 
     def numbers(self, scenario):
-        """Those of the tests that need a broker, and do not ask to be run by hand."""
-        source = (self.source / "tests/test.c").read_text()
-        table = re.findall(r"^ +_TEST\((\d{4})_(.*?)(?=^ +_TEST\(|^ +\{NULL\})", source, re.M | re.S)
-        return sorted(
-            {
-                number
-                for number, entry in table
-                if not re.search(r"TEST_F_LOCAL|TEST_F_MANUAL|^\w*_mock,", entry)
-                and number not in ONLY_ON_A_MOCK
-                and ("noautocreate" in entry) == (scenario == "noautocreate")
-            }
-        )
+        return sorted({name[:4] for name in self._tests(scenario)})
 
     def joins_a_group(self, number):
         return bool(re.search("subscribe|consume_msgs_easy", self._text(number)))
 
-    def subtests(self, number):
-        source = self._text(number)
-        functions = re.findall(r"^(?:static )?void\s+(\w+)\([^;{]*\{$(.*?)^\}", source, re.M | re.S)
-        local = "".join(re.findall(r"^int main_\w+_local\(.*?^\}", source, re.M | re.S))
+    def subtests(self, number, scenario):
+        """All in the file, but for those that belong to its local tests or to another scenario's."""
+        source, tests = self._text(number), self._tests(scenario)
+        functions = re.findall(r"^(?:static )?void\s+(\w+)\([^;{]*\{$(.*?)^\}", source, re.MULTILINE | re.DOTALL)
+        mains = re.findall(r"^int main_(\w+)\((.*?)^\}", source, re.MULTILINE | re.DOTALL)
+        others = "".join(body for name, body in mains if name not in tests)
         names = [name for name, body in functions if re.search(r"SUB_TEST(_QUICK)?\(", body)]
-        return [Case(number, name) for name in names if f" {name}(" not in local]
+        return [Case(number, name) for name in names if f" {name}(" not in others]
 
     def prepare(self, home, client_settings, variables):
         """Lays out in `home` what the tests expect around them, and returns a function that runs a `Case` there."""
@@ -102,6 +93,18 @@ class Suite:
         # Nothing else is inherited: CI, TESTS and others would change what is run.
         common = {"PATH": os.environ["PATH"], "KAFKA_PATH": str(kafka), "TEST_KAFKA_VERSION": KAFKA_VERSION}
         return lambda case: _run(self.runner, case, work, client_settings, common | variables)
+
+    def _tests(self, scenario):
+        """The names of those that need a broker, and do not ask to be run by hand."""
+        source = (self.source / "tests/test.c").read_text()
+        table = re.findall(r"^ +_TEST\((\w+),(.*?)(?=^ +_TEST\(|^ +\{NULL\})", source, re.MULTILINE | re.DOTALL)
+        return [
+            name
+            for name, entry in table
+            if not re.search("TEST_F_LOCAL|TEST_F_MANUAL", entry)
+            and not (name.endswith("_mock") or name in ONLY_ON_A_MOCK)
+            and ("noautocreate" in entry) == (scenario == "noautocreate")
+        ]
 
     def _text(self, number):
         (file,) = self.source.glob(f"tests/{number}-*")
@@ -144,8 +147,6 @@ def _build(source):
 def _run(runner, case, work, settings, variables):
     """Each has a process of its own, because one test's timeout kills the whole runner."""
     log = work / f"{case.name.replace('/', '-')}.log"
-    if log.exists():
-        log.rename(log.with_suffix(".first-try"))
     settings, conf = settings | OWN_SETTINGS.get(case.name, {}), log.with_suffix(".conf")
     conf.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
     variables = variables | {"RDKAFKA_TEST_CONF": conf, "TESTS": case.number}
@@ -154,7 +155,7 @@ def _run(runner, case, work, settings, variables):
         # -L leaves out the tests that need no broker.
         done = subprocess.run([runner, "-L", "-p1"], cwd=work, env=variables, stdout=file, stderr=file, check=False)
     output = log.read_text(errors="replace")
-    states = re.findall(rf"^\|\S* {case.number}_\w+ +\| +(\w+) \|", output, re.M)
+    states = re.findall(rf"^\|\S* {case.number}_\w+ +\| +(\w+) \|", output, re.MULTILINE)
     if done.returncode != 0 or not states or "FAILED" in states:
         return Result(case.name, "failed", log)
     has_passed = re.search(rf"\[ {case.subtest}:\d+.*: PASS", output) if case.subtest else "PASSED" in states

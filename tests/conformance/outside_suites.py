@@ -39,8 +39,8 @@ def is_chosen(name):
 def with_second_tries(results, expected, run_alone):
     """Many tests have deadlines that a busy machine misses. `run_alone` takes the name of one, and gives results."""
     latest = {result.name: result for result in results}
-    for name in latest:
-        if latest[name].outcome == "failed" != expected.get(name) and not latest[name].is_second_try:
+    for name, result in latest.items():
+        if result.outcome == "failed" != expected.get(name) and not result.is_second_try:
             for again in run_alone(name):
                 if again.name in latest and latest[again.name].outcome == "failed":
                     latest[again.name] = replace(again, is_second_try=True)

@@ -26,7 +26,7 @@ def go(*arguments):
 def integration_tests():
     """The package's other tests need no broker, or bring a pretended one."""
     source = "".join(file.read_text() for file in Path(go("list", "-f", "{{.Dir}}", PACKAGE)).glob("*_test.go"))
-    functions = re.findall(r"^func (Test\w+)(.*?)^\}", source, re.M | re.S)
+    functions = re.findall(r"^func (Test\w+)(.*?)^\}", source, re.MULTILINE | re.DOTALL)
     return sorted(name for name, body in functions if re.search(USES_A_BROKER, body))
 
 

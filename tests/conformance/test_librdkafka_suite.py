@@ -27,10 +27,11 @@ SETTINGS = {
         "PLAIN", username="node", password=PASSWORD, user_node=PASSWORD
     ),
 }
+PATIENCE = {"test.timeout.multiplier": 3}
 RACKS = ["RACK1", "RACK2", "RACK3"]
 AT_ONCE = 8
 # A test ends at its first failure. These are run a subtest at a time, so that one exception hides nothing else.
-SPLIT = {"0081", "0113", "0135", "0142"}
+SPLIT = {"0045", "0081", "0113", "0135", "0142"}
 # Its subtests change the settings and ACLs of a whole cluster, so they take turns on one of their own.
 APART = "0081"
 # They start first, so that the run does not end by waiting for them.
@@ -52,35 +53,36 @@ def suite():
 
 @pytest.fixture
 def run_all(suite, tmp_path, capsys):
-    """`set_up` starts a cluster, and returns its clients' settings and the tests' variables."""
+    """`set_up` starts a cluster, and returns it, its clients' settings and the tests' variables."""
 
     def run(title, cases, set_up):
         expected = exceptions("librdkafka", title)
         cases = {case.name: case for case in cases if is_chosen(case.name)}
-        clusters = {}
-        for is_apart in {case.number == APART for case in cases.values()}:
-            settings, variables = set_up()
-            home = tmp_path / ("apart" if is_apart else "together")
-            clusters[is_apart] = suite.prepare(home, {"test.timeout.multiplier": 3} | settings, variables)
 
-        def run_one(name):
-            if expected.get(name) == "left out":
-                return Result(name, "left out")
-            return clusters[cases[name].number == APART](cases[name])
+        def run_on_one_cluster(names, at_once=1):
+            if not names:
+                return []
+            cluster, settings, variables = set_up()
+            run_case = suite.prepare(tmp_path / f"for-{cluster.home.name}", PATIENCE | settings, variables)
+            with cluster, ThreadPoolExecutor(at_once) as pool:
+                order = sorted(names, key=lambda name: not name.startswith(LONGEST))
+                return list(pool.map(run_case, map(cases.get, order)))
 
-        lanes = [[name for name in cases if name.startswith(APART)]]
-        others = [name for name in cases if not name.startswith(APART)]
-        lanes += [[name] for name in sorted(others, key=lambda name: not name.startswith(LONGEST))]
-        with ThreadPoolExecutor(AT_ONCE) as pool:
-            results = [result for lane in pool.map(lambda lane: list(map(run_one, lane)), lanes) for result in lane]
-        results = with_second_tries(results, expected, lambda name: [run_one(name)])
+        results = [Result(name, "left out") for name in cases if expected.get(name) == "left out"]
+        names = [name for name in cases if expected.get(name) != "left out"]
+        with ThreadPoolExecutor() as beside:
+            apart = beside.submit(run_on_one_cluster, [name for name in names if name.startswith(APART)])
+            results += run_on_one_cluster([name for name in names if not name.startswith(APART)], AT_ONCE)
+            results += apart.result()
+        # On a new cluster, because a test that fails leaves topics behind which its patterns would match.
+        results = with_second_tries(results, expected, lambda name: run_on_one_cluster([name]))
         judge(f"librdkafka, {title}", results, expected, capsys)
 
     return run
 
 
-def cases_of(suite, numbers):
-    return [case for number in numbers for case in (suite.subtests(number) if number in SPLIT else [Case(number)])]
+def cases_of(suite, numbers, scenario="default"):
+    return [case for it in numbers for case in (suite.subtests(it, scenario) if it in SPLIT else [Case(it)])]
 
 
 @pytest.mark.parametrize("scenario", ["default", "noautocreate"])
@@ -88,13 +90,13 @@ def cases_of(suite, numbers):
 def test_in_plain_text(suite, run_all, make_cluster, protocol, scenario):
     def set_up():
         creation = {"auto.create.topics.enable": str(scenario == "default").lower()}
-        address = make_cluster(SETTINGS | creation, racks=RACKS).start().address
-        variables = {"BROKERS": address, "TEST_SCENARIO": scenario, "TEST_CONSUMER_GROUP_PROTOCOL": protocol}
-        return {"bootstrap.servers": address}, variables
+        cluster = make_cluster(SETTINGS | creation, racks=RACKS).start()
+        variables = {"BROKERS": cluster.address, "TEST_SCENARIO": scenario, "TEST_CONSUMER_GROUP_PROTOCOL": protocol}
+        return cluster, {"bootstrap.servers": cluster.address}, variables
 
     numbers = [number for number in suite.numbers(scenario) if number not in [ABOUT_TLS, *NEED_LOGIN]]
     numbers = [number for number in numbers if protocol == "classic" or suite.joins_a_group(number)]
-    run_all(f"{protocol}-{scenario}", cases_of(suite, numbers), set_up)
+    run_all(f"{protocol}-{scenario}", cases_of(suite, numbers, scenario), set_up)
 
 
 @pytest.mark.parametrize("protocol", ["SSL", "SASL_SSL"])
@@ -114,7 +116,7 @@ def test_with_tls(suite, run_all, make_cluster, tmp_path, protocol):
         "ssl.key.location": client.key,
         "ssl.key.password": PASSWORD,
     }
-    cases = [Case(ABOUT_TLS)]
+    cases, variables = [Case(ABOUT_TLS)], in_every_format(tmp_path, authority, client)
     if protocol == "SSL":
         # The test knows only the alerts with which TLS 1.2 refuses a client.
         listener |= {"ssl.client.auth": "required", "ssl.enabled.protocols": "TLSv1.2"}
@@ -129,7 +131,7 @@ def test_with_tls(suite, run_all, make_cluster, tmp_path, protocol):
         doors = [add_listener(broker, "USERS", protocol, listener) for broker in cluster.brokers.values()]
         cluster.start()
         servers = {"bootstrap.servers": ",".join(door.address for door in doors), "security.protocol": protocol}
-        return login | servers, in_every_format(tmp_path, authority, client)
+        return cluster, login | servers, variables
 
     run_all(protocol, cases, set_up)
 
