@@ -29,8 +29,6 @@ rdkafka-sys = {{ version = "={CRATE_VERSION}", default-features = false }}
 """
 # Neither its name nor its flags say so.
 ONLY_ON_A_MOCK = {"0068_produce_timeout"}
-# It skips itself unless the mechanism is empty. An empty value means the default, and a blank is trimmed later.
-OWN_SETTINGS = {"0113/o_java_interop": {"sasl.mechanism": " "}}
 PACKAGES = "cmake g++ libssl-dev libzstd-dev rapidjson-dev zlib1g-dev"
 HEADERS = ["openssl/ssl.h", "rapidjson/document.h", "zlib.h", "zstd.h"]
 SCRIPTS = {
@@ -84,6 +82,7 @@ class Suite:
         (work / "Makefile").write_text(".PHONY: java\njava:\n\tflock java $(MAKE) -C java\n")
         (work / "fixtures").symlink_to(self.source / "tests/fixtures")
         (home / "src").symlink_to(self.source / "src")
+        (work / "test.conf").write_text("".join(f"{name}={value}\n" for name, value in client_settings.items()))
         (kafka / "bin").mkdir(parents=True)
         (kafka / "libs").symlink_to(Path(os.environ["KAFKA_HOME"], "libs").resolve())
         for name, main in SCRIPTS.items():
@@ -92,7 +91,7 @@ class Suite:
             (kafka / "bin" / name).chmod(0o755)
         # Nothing else is inherited: CI, TESTS and others would change what is run.
         common = {"PATH": os.environ["PATH"], "KAFKA_PATH": str(kafka), "TEST_KAFKA_VERSION": KAFKA_VERSION}
-        return lambda case: _run(self.runner, case, work, client_settings, common | variables)
+        return lambda case: _run(self.runner, case, work, common | variables)
 
     def _tests(self, scenario):
         """The names of those that need a broker, and do not ask to be run by hand."""
@@ -144,13 +143,10 @@ def _build(source):
     return build / "tests/test-runner"
 
 
-def _run(runner, case, work, settings, variables):
+def _run(runner, case, work, variables):
     """Each has a process of its own, because one test's timeout kills the whole runner."""
     log = work / f"{case.name.replace('/', '-')}.log"
-    settings, conf = settings | OWN_SETTINGS.get(case.name, {}), log.with_suffix(".conf")
-    conf.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
-    variables = variables | {"RDKAFKA_TEST_CONF": conf, "TESTS": case.number}
-    variables |= {"SUBTESTS": f"{case.subtest}:"} if case.subtest else {}
+    variables = variables | {"TESTS": case.number} | ({"SUBTESTS": f"{case.subtest}:"} if case.subtest else {})
     with log.open("w") as file:
         # -L leaves out the tests that need no broker.
         done = subprocess.run([runner, "-L", "-p1"], cwd=work, env=variables, stdout=file, stderr=file, check=False)
