@@ -1,4 +1,5 @@
 import re
+import tomllib
 from pathlib import Path
 
 PAGE = Path(__file__).parents[1] / "docs/compatibility.md"
@@ -12,3 +13,10 @@ def test_it_lists_the_requests_and_versions_that_are_advertised(raw):
         for name, first, last in re.findall(r"(\w+) (\d+)(?:\N{EN DASH}(\d+))?", table)
     }
     assert listed | {"produce": range(listed["produce"].stop)} == raw.versions()
+
+
+def test_it_names_every_outside_test_that_does_not_pass():
+    suites = tomllib.loads(Path(__file__).with_name("conformance").joinpath("outside_suites.toml").read_text())
+    names = [name for entries in suites.values() for entry in entries for name in entry["tests"]]
+    words = set(re.findall(r"\w+", PAGE.read_text()))
+    assert names and [name for name in names if not words.issuperset(name.split("/"))] == []
