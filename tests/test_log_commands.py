@@ -217,3 +217,4 @@ def test_what_cannot_be_read_is_told_from_damage(broker, copy, tmp_path):
             done = run_cli("log", command, path)
             assert (done.returncode, done.stdout, cause in done.stderr) == (2, "", True), done.stderr
     assert not (tmp_path / "absent").exists()
+    assert "No such file" in run_cli("log", "dump", tmp_path / "absent.log", "--no-records").stderr

@@ -21,9 +21,9 @@ Exit status: 0 if all was printed, 1 if damage was skipped or there is no such p
 while its broker runs.
 
 Examples:
-  corelane log dump /var/lib/corelane
-  corelane log dump /var/lib/corelane orders --partition 3 --offset 1200
-  corelane log dump /var/lib/corelane/orders-3/00000000000000000000.log --no-records")]
+  corelane log dump /var/lib/corelane/data
+  corelane log dump /var/lib/corelane/data orders --partition 3 --offset 1200
+  corelane log dump /var/lib/corelane/data/orders-3/00000000000000000000.log --no-records")]
 pub struct Dump {
     /// One of log.dirs. Or a segment file, which is read as it is, without the journal or the lock
     path: PathBuf,
@@ -67,7 +67,7 @@ impl Dump {
             (Some(_), true) => Err(NotRead("a topic goes with a data directory, and not with a file".into()))?,
             (None, true) => dumper.dump_file(&self.path)?,
             (Some(topic), false) => dumper.dump_topic(topic)?,
-            (None, false) if self.offset != 0 || self.no_records => {
+            (None, false) if self.path.exists() && (self.offset != 0 || self.no_records) => {
                 Err(NotRead("--offset and --no-records need a topic or a segment file".into()))?
             }
             (None, false) => dumper.list()?,

@@ -15,8 +15,8 @@ use crate::storage::OfflineDirectory;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  corelane log verify /var/lib/corelane
-  corelane log dump /var/lib/corelane orders")]
+  corelane log verify /var/lib/corelane/data
+  corelane log dump /var/lib/corelane/data orders")]
 pub struct LogCommand {
     #[command(subcommand)]
     action: Action,
