@@ -137,7 +137,7 @@ const NETWORK: &[Setting] = &[
         "listener.security.protocol.map",
         Kind::Text,
         "PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL",
-        "NAME:PROTOCOL for each listener. Those in use must be PLAINTEXT.",
+        "NAME:PROTOCOL for each listener: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL.",
     ),
     row("admin.listener", Kind::Text, "127.0.0.1:9644", "HOST:PORT for HTTP. Empty turns it off. Corelane's own."),
     row("socket.request.max.bytes", int(1), "104857600", "The largest request. A larger one closes its connection."),
