@@ -45,13 +45,15 @@ pub struct CheckpointWriter {
     copy_budget: u64,
     /// Segments whose whole blocks must be durable before this checkpoint is.
     relied_on: Vec<LogSegment>,
+    /// Segments of offline logs, with bytes that have left memory and are not yet durable.
+    evicted: Vec<LogSegment>,
 }
 
 impl CheckpointWriter {
     fn new(copy_tail_bytes: u64, copy_budget: u64) -> Self {
         let mut bytes = AlignedBuf::new();
         bytes.extend_from_slice(MAGIC);
-        Self { bytes, copy_tail_bytes, copy_budget, relied_on: Vec::new() }
+        Self { bytes, copy_tail_bytes, copy_budget, relied_on: Vec::new(), evicted: Vec::new() }
     }
 
     /// For logs just recovered, whose bytes are all either durable or in memory.
@@ -71,6 +73,9 @@ impl CheckpointWriter {
     fn image_of(&mut self, log: &Rc<Log>, segment: &Rc<Segment>) -> SegmentImage {
         let (info, durable) = (segment.info.get(), segment.durable.get());
         if log.is_offline() {
+            if segment.tail().start() > durable {
+                self.evicted.push((log.clone(), segment.clone()));
+            }
             return SegmentImage { info, durable: durable.max(segment.tail().start()), on_disk: segment.on_disk.get() };
         }
         let len = info.size - durable;
@@ -135,6 +140,8 @@ impl Store {
         }
         let relied_on = std::mem::take(&mut writer.relied_on);
         self.concurrently(relied_on.iter().map(|(log, segment)| self.flush_and_sync(log, segment))).await?;
+        let evicted = std::mem::take(&mut writer.evicted);
+        self.concurrently(evicted.iter().map(|(log, segment)| self.sync_unless_lost(log, segment))).await?;
         // A segment that was dropped meanwhile was not flushed, so the entry that drops it must be durable.
         self.barrier().await?;
         let contents = writer.finish(Summary { start, has_journal, sequence: self.journal.sequence.get() });
@@ -143,6 +150,17 @@ impl Store {
         self.journal.files.free_before(start.file);
         self.room_made.notify();
         Ok(())
+    }
+
+    /// A file that has gone must not keep the journal from being freed.
+    async fn sync_unless_lost(&self, log: &Log, segment: &Rc<Segment>) -> Result<(), StorageError> {
+        if segment.retired.get() {
+            return Ok(());
+        }
+        match self.sync_segment(log, segment).await {
+            Err(StorageError::Damaged { .. }) => Ok(()),
+            outcome => outcome,
+        }
     }
 
     /// Puts the checkpoint's logs into this empty store.

@@ -9,6 +9,8 @@ use crate::runtime::{BLOCK, File, OpenMode, align_down};
 
 /// The most pieces that flushes write at a time.
 pub(super) const FLUSH_LANES: usize = 64;
+/// A block that fails this many reads in a row is a bad sector.
+const READ_ATTEMPTS: usize = 3;
 
 impl Store {
     /// Appends up to `most` bytes of the tail's whole blocks to the file, without a sync. The caller holds `busy`, and
@@ -121,10 +123,14 @@ impl Store {
         let position = align_down(hole_end);
         // A failure to open it may pass, and is no damage.
         self.segment_file(log, segment).await?;
-        // Trying a bad sector again would hold up the checkpoint, and so every partition.
-        let bytes = match log.read_range(segment, position..hole_end).await {
-            Err(StorageError::Io(cause)) => Err(StorageError::damaged(&log.segment_path(segment), position, cause))?,
-            read => read?.to_vec(),
+        let mut attempts = 1..READ_ATTEMPTS;
+        let bytes = loop {
+            match log.read_range(segment, position..hole_end).await {
+                Err(StorageError::Io(_)) if attempts.next().is_some() => {}
+                // Trying a bad sector for ever would hold up the checkpoint, and so every partition.
+                Err(StorageError::Io(why)) => Err(StorageError::damaged(&log.segment_path(segment), position, why))?,
+                read => break read?.to_vec(),
+            }
         };
         if segment.retired.get() {
             return Ok(());

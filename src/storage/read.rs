@@ -4,12 +4,13 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use bytes::Bytes;
+use tokio::sync::MutexGuard;
 
 use super::index::{Index, Point};
 use super::segment::{Segment, SegmentInfo};
 use super::{Log, MISPLACED, ReadError, StorageError, Store};
 use crate::record::{Batch, BatchHeader, HEADER_LEN};
-use crate::runtime::{BLOCK, FileRegion, Reservation, align_down, align_up};
+use crate::runtime::{BLOCK, FileRegion, align_down, align_up};
 
 /// For this long after an append, another is expected.
 const WRITING_MS: i64 = 1000;
@@ -70,9 +71,9 @@ impl Records {
 
 impl Store {
     /// While producers write, large reads go one at a time, since a round would wait behind all of them.
-    async fn turn_to_read(&self, bytes: u64) -> Option<Reservation> {
+    async fn turn_to_read(&self, bytes: u64) -> Option<MutexGuard<'_, ()>> {
         let is_writing = self.appended_ms.get().is_some_and(|ms| self.clock.now_ms() - ms < WRITING_MS);
-        if is_writing && bytes > self.limits.piece_bytes() { Some(self.read_lane.reserve(1).await) } else { None }
+        if is_writing && bytes > self.limits.piece_bytes() { Some(self.read_lane.lock().await) } else { None }
     }
 }
 
@@ -309,8 +310,9 @@ impl Log {
         let mut pieces = if split < range.end { segment.tail().share(split..range.end) } else { Vec::new() };
         if range.start < split {
             let from = align_down(range.start);
-            let file = self.store().segment_file(self, segment).await?;
-            let _turn = self.store().turn_to_read(split - from).await;
+            let store = self.store();
+            let file = store.segment_file(self, segment).await?;
+            let _turn = store.turn_to_read(split - from).await;
             let stored = file.read_at(from, (align_up(split) - from) as usize).await.inspect_err(|error| {
                 // The client may try again, while a bad sector is mended like any damage.
                 self.announce_damage(segment, &StorageError::damaged(&self.segment_path(segment), from, error));

@@ -8,6 +8,8 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Instant;
 
+use tokio::sync::Mutex;
+
 use super::cache::Caches;
 use super::flush::FLUSH_LANES;
 use super::journal::{Journal, Ticket};
@@ -40,7 +42,8 @@ pub struct Store {
     /// Shared out among flushes, so that the disk has little of theirs queued ahead of a round.
     pub(super) flush_lanes: Rc<Budget>,
     /// The same for large reads, while producers write.
-    pub(super) read_lane: Rc<Budget>,
+    /// First come, first served, or a scan that takes it again at once would starve the others.
+    pub(super) read_lane: Mutex<()>,
     /// When a round last had appends.
     pub(super) appended_ms: Cell<Option<i64>>,
     pub(super) maintenance_wanted: Cell<bool>,
@@ -84,7 +87,7 @@ impl Store {
             to_index: RefCell::default(),
             file_work: Budget::new(1),
             flush_lanes: Budget::new(FLUSH_LANES),
-            read_lane: Budget::new(1),
+            read_lane: Mutex::new(()),
             appended_ms: Cell::new(None),
             maintenance_wanted: Cell::new(true),
             checkpoint_due: Cell::new(false),

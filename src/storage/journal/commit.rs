@@ -105,6 +105,7 @@ impl Store {
     /// Writes large shares straight to their segments. What does not get there goes into the journal as usual.
     async fn write_bulk(&self, bulk: Vec<LogSegment>) {
         let write = async |(log, segment): LogSegment| {
+            self.check_room_to_flush()?;
             // Maintenance may have settled it, and so left a hole, while this waited its turn.
             let Some(claim) = Claim::take(&segment.busy).filter(|_| !segment.tail().has_hole()) else { return Ok(()) };
             let result = self.write_whole_blocks(&log, &segment, u64::MAX).await;

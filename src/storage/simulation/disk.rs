@@ -129,6 +129,7 @@ struct Inner {
     failing_after: Cell<Option<u64>>,
     failed: RefCell<Option<PathBuf>>,
     bad_sector: RefCell<Option<(Rc<RefCell<Inode>>, u64)>>,
+    failing_reads: Cell<u64>,
     syncs: Cell<u64>,
     bytes_written: Cell<u64>,
     bytes_read: Cell<u64>,
@@ -158,6 +159,7 @@ impl SimDisk {
             failing_after: Cell::new(None),
             failed: RefCell::new(None),
             bad_sector: RefCell::new(None),
+            failing_reads: Cell::new(0),
             syncs: Cell::new(0),
             bytes_written: Cell::new(0),
             bytes_read: Cell::new(0),
@@ -202,6 +204,11 @@ impl SimDisk {
 
     pub fn fail_writes(&self, failing: bool) {
         self.0.failing_writes.set(failing);
+    }
+
+    /// The next `count` reads fail.
+    pub fn fail_reads(&self, count: u64) {
+        self.0.failing_reads.set(count);
     }
 
     /// Until the next crash: the write or sync after the next `count` fails, and no other.
@@ -512,6 +519,10 @@ impl File for SimFile {
             most.set(most.get().max(reading.get()));
             self.disk.delay(100).await;
             reading.set(reading.get() - 1);
+            if let Some(left) = self.disk.0.failing_reads.get().checked_sub(1) {
+                self.disk.0.failing_reads.set(left);
+                return Err(failure(ErrorKind::Other, &self.path));
+            }
             if let Some((inode, bad)) = &*self.disk.0.bad_sector.borrow()
                 && Rc::ptr_eq(inode, &self.inode)
                 && (position..position + len as u64).contains(bad)

@@ -140,6 +140,22 @@ fn a_flush_does_not_hide_that_a_file_was_shortened() {
 }
 
 #[test]
+fn a_passing_failure_to_read_the_last_block_leaves_a_log_writable() {
+    let machine = Machine::new(6);
+    let mut expected = fill_and_close(&machine);
+    machine.live(Crash::Kill, async move |machine, store| {
+        let (log, _files) = (store.logs().remove(0), store.file_work.reserve(1).await);
+        append(&log, 9000, Urgency::Now, &mut expected).unwrap();
+        let segment = log.state.borrow().active().unwrap().clone();
+        assert!(segment.tail().has_hole());
+        machine.disk.fail_reads(2);
+        store.flush(&log, &segment).await.unwrap();
+        log.check_writable().unwrap();
+        assert!(super::read_all(&log).await == expected);
+    });
+}
+
+#[test]
 fn a_bad_sector_at_the_end_of_one_log_does_not_stall_the_others() {
     let machine = Machine::new(6);
     fill_and_close(&machine);

@@ -299,6 +299,48 @@ fn a_flush_that_was_due_when_the_disk_filled_leaves_the_reserve_to_the_journal()
 }
 
 #[test]
+fn a_bulk_write_that_was_due_when_the_disk_filled_goes_into_the_journal() {
+    let mut machine = Machine::new(7);
+    machine.limits.reserve_bytes = 16 << 10;
+    let expected = machine.live(Crash::PowerCut, async |_, store| {
+        let (log, _files) = (store.create(log_id(0), "t".into()).unwrap(), store.file_work.reserve(1).await);
+        let mut expected = Vec::new();
+        store.synced(append(&log, 100, Urgency::Now, &mut expected).unwrap()).await.unwrap();
+        let segment = log.state.borrow().segments[0].clone();
+        store.flush(&log, &segment).await.unwrap();
+        let ticket = append(&log, 12_000, Urgency::Now, &mut expected).unwrap();
+        store.note_full(StorageError::Full("t".into()));
+        store.synced(ticket).await.unwrap();
+        assert_eq!(segment.written.get(), 0);
+        expected
+    });
+    assert!(machine.live(Crash::Kill, async |_, store| read_all(&store.logs()[0]).await) == expected);
+}
+
+#[test]
+fn what_an_offline_log_wrote_is_synced_before_a_checkpoint_relies_on_it() {
+    for seed in 0..10 {
+        let machine = Machine::new(seed);
+        let expected = machine.live(Crash::PowerCut, async |_, store| {
+            let (log, _files) = (store.create(log_id(0), "t".into()).unwrap(), store.file_work.reserve(1).await);
+            let mut expected = Vec::new();
+            for _ in 0..10 {
+                store.synced(append(&log, 4000, Urgency::Now, &mut expected).unwrap()).await.unwrap();
+            }
+            let segment = log.state.borrow().segments[0].clone();
+            store.flush(&log, &segment).await.unwrap();
+            store.trim_caches();
+            assert!(segment.tail().start() > segment.durable.get());
+            log.take_offline(&StorageError::Io("another file is bad".into()));
+            store.checkpoint().await.unwrap();
+            expected
+        });
+        let found = machine.live(Crash::Kill, async |_, store| read_all(&store.logs()[0]).await);
+        assert!(found == expected, "seed {seed}");
+    }
+}
+
+#[test]
 fn a_partition_whose_file_is_gone_stops_alone() {
     let machine = Machine::new(6);
     fill_and_close(&machine);

@@ -138,3 +138,23 @@ fn large_reads_take_turns_only_while_producers_write() {
         assert_eq!(most_at_once(100_000).await, 4);
     });
 }
+
+#[test]
+fn a_scan_does_not_keep_the_turn_to_read() {
+    machine(5).live(Crash::PowerCut, async |machine, store| {
+        let logs = create(&store, 1);
+        for _ in 0..40 {
+            append_to_each(&store, &logs, 30_000).await;
+            machine.sleep_ms(50).await;
+        }
+        let (segment, order) = (logs[0].state.borrow().active().unwrap().clone(), std::cell::RefCell::new(Vec::new()));
+        let read = async |reader, times| {
+            for _ in 0..times {
+                logs[0].read_range(&segment, 0..100_000).await.unwrap();
+                order.borrow_mut().push(reader);
+            }
+        };
+        futures::join!(read("scan", 3), read("fetch", 1));
+        assert_eq!(order.take(), ["scan", "fetch", "scan", "scan"]);
+    });
+}
