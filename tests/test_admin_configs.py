@@ -155,6 +155,14 @@ def test_a_group_setting_must_be_within_the_bounds(raw, change):
     assert {source for _, source in settings(raw, GROUP, group).values()} == {DEFAULT}
 
 
+def test_one_request_describes_a_bounded_number_of_groups(raw):
+    resources = [resource(GROUP, f"g{n}") | {"configuration_keys": [SESSION]} for n in range(10_001)]
+    *within, beyond = raw.ask("describe_configs", 4, resources=resources).results
+    assert {(result.error_code, len(result.configs)) for result in within} == {(ErrorCode.none, 1)}
+    assert (beyond.error_code, beyond.configs) == (ErrorCode.policy_violation, ())
+    assert "at most 10000 groups" in beyond.error_message
+
+
 def test_a_group_needs_a_name_and_heartbeats_within_its_session(make_broker):
     with make_broker({"group.consumer.min.session.timeout.ms": 1000}).start().connect() as raw:
         assert alter(raw, GROUP, "", (SESSION, SET, "50000")) == ErrorCode.invalid_request

@@ -1,6 +1,7 @@
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
@@ -14,13 +15,16 @@ use crate::cluster::{ConfigResource, Refusal, validate_topic_name};
 use crate::config::{self, ConfigEntry};
 use crate::runtime::yield_now;
 
+/// Every name of a group has settings, so nothing else bounds the answer.
+const MAX_GROUPS: usize = 10_000;
+
 impl Handler for DescribeConfigsRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=4;
 
     async fn handle(self, cx: &Context) -> DescribeConfigsResponse {
-        let mut answers = Vec::new();
+        let (mut answers, mut groups) = (Vec::new(), 0);
         for asked in batch::distinct(&self.resources, |asked| (asked.resource_type, &asked.resource_name)) {
-            let entries = entries(cx, asked);
+            let entries = entries(cx, asked, &mut groups);
             let answer = DescribeConfigsResult::default()
                 .with_resource_type(asked.resource_type)
                 .with_resource_name(asked.resource_name.clone())
@@ -34,7 +38,7 @@ impl Handler for DescribeConfigsRequest {
     }
 }
 
-fn entries(cx: &Context, asked: &DescribeConfigsResource) -> Result<Vec<ConfigEntry>, Refusal> {
+fn entries(cx: &Context, asked: &DescribeConfigsResource, groups: &mut usize) -> Result<Vec<ConfigEntry>, Refusal> {
     let (config, image) = (cx.config(), cx.image());
     let for_all = image.broker_overrides(None);
     let mut entries = match resource::parse(config, asked.resource_type, &asked.resource_name)? {
@@ -44,7 +48,14 @@ fn entries(cx: &Context, asked: &DescribeConfigsResource) -> Result<Vec<ConfigEn
         }
         ConfigResource::Broker(None) => config::describe_cluster_defaults(for_all),
         ConfigResource::Broker(this) => config::describe_broker(config, for_all, image.broker_overrides(this)),
-        ConfigResource::Group(group) => config::describe_group(config, image.group_overrides(&group)),
+        ConfigResource::Group(_) if *groups == MAX_GROUPS => {
+            let problem = format!("A request may describe the settings of at most {MAX_GROUPS} groups.");
+            return Err(Refusal::new(ResponseError::PolicyViolation, problem));
+        }
+        ConfigResource::Group(group) => {
+            *groups += 1;
+            config::describe_group(config, image.group_overrides(&group))
+        }
     };
     let keys: HashSet<&str> = asked.configuration_keys.iter().flatten().map(|key| key.as_str()).collect();
     entries.retain(|entry| keys.is_empty() || keys.contains(entry.name.as_str()));
