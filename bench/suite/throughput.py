@@ -79,7 +79,7 @@ def paced_small_batches(lab: Lab) -> Iterator[Row]:
     load, timing = f"{SMALL_BATCHES} --consumers 1", (2, 10)
     with running_peer(lab) as kafka:
         maxima = [mid_if_any(runs, "per_second") for runs in lab.in_turn(*kafka.both_turns(load, (2, 4), warm_for=45))]
-        if 0 in maxima and not lab.quick:
+        if any(maximum is not None and maximum <= 0 for maximum in maxima) and not lab.quick:
             raise Failure("Kafka acknowledged nothing while its highest rate was measured")
         fast, slow = (max(round(maximum / 2), 1) if maximum else 2000 for maximum in maxima)
         at_fast, at_slow = (f"{load} --full-requests --rate {rate}" for rate in (fast, slow))
