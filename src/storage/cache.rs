@@ -69,9 +69,21 @@ impl Caches {
 }
 
 impl Store {
+    /// No flush frees the tails of offline logs, so producers must not wait for that.
+    pub(super) fn online_tail_bytes(&self) -> u64 {
+        self.tail_memory.get().saturating_sub(self.offline_tail_bytes.get())
+    }
+
+    fn count_offline_tails(&self) {
+        let mut logs = self.offline_logs.borrow_mut();
+        logs.retain(|_, log| log.is_offline() && !log.is_deleted());
+        let held = |log: &Rc<Log>| log.state.borrow().segments.iter().map(|it| it.tail().memory()).sum::<u64>();
+        self.offline_tail_bytes.set(logs.values().map(held).sum());
+    }
+
     /// The tails' bytes that are not yet in their segments.
     pub(super) fn unflushed_bytes(&self) -> u64 {
-        self.tail_memory.get().saturating_sub(self.caches.tail_bytes())
+        self.online_tail_bytes().saturating_sub(self.caches.tail_bytes())
     }
 
     /// Readers that keep up have a record before it is flushed, or just after, and need hardly any cache.
@@ -156,7 +168,7 @@ impl Store {
     pub(super) fn trim_caches(&self) {
         let long_ago = self.clock.now_ms() - self.limits.idle_ms;
         let (limits, cache_limit) = (&self.limits, self.tail_cache_limit());
-        let too_heavy = |cached| cached > cache_limit || self.tail_memory.get() > limits.tail_bytes * 3 / 4;
+        let too_heavy = |cached| cached > cache_limit || self.online_tail_bytes() > limits.tail_bytes * 3 / 4;
         self.caches.tails.trim(too_heavy, long_ago, |segment, &(ref log, position)| {
             // Journal entries are made from the tail.
             let unjournaled = log.upgrade().and_then(|log| log.unjournaled.get());
@@ -178,6 +190,7 @@ impl Store {
             },
         );
         self.trim_files(long_ago);
+        self.count_offline_tails();
         self.room_made.notify();
     }
 }

@@ -89,7 +89,7 @@ impl Store {
     }
 
     /// A retired segment's troubles no longer matter, and a damaged one's are its own log's alone.
-    fn judge(&self, log: &Log, segment: &Segment, result: Result<(), StorageError>) -> Result<(), StorageError> {
+    fn judge(&self, log: &Rc<Log>, segment: &Segment, result: Result<(), StorageError>) -> Result<(), StorageError> {
         match result {
             _ if segment.retired.get() => self.failure().map_or(Ok(()), Err),
             Err(damage @ StorageError::Damaged { .. }) => {

@@ -199,12 +199,13 @@ impl Log {
         self.offline.borrow().is_some()
     }
 
-    pub(super) fn take_offline(&self, cause: &StorageError) {
+    pub(super) fn take_offline(self: &Rc<Self>, cause: &StorageError) {
         let error = StorageError::Io(format!("{}-{} takes no more writes: {cause}", self.topic, self.id.partition));
         self.note_damage(cause);
         if !self.is_offline() {
             tracing::error!("{error}; unless a replica repairs it, restore the file and restart, or delete the topic");
             self.offline.replace(Some(error));
+            self.store().offline_logs.borrow_mut().insert(self.id, self.clone());
             self.report_progress();
         }
     }

@@ -33,6 +33,9 @@ pub struct Store {
     /// Deleted logs stay here until their directory is gone.
     pub(super) logs: RefCell<BTreeMap<LogId, Rc<Log>>>,
     pub(super) tail_memory: TailMemory,
+    /// The part of that which `offline_logs` held when the caches were last trimmed.
+    pub(super) offline_tail_bytes: Cell<u64>,
+    pub(super) offline_logs: RefCell<BTreeMap<LogId, Rc<Log>>>,
     pub(super) caches: Caches,
     pub(super) unsettled: RefCell<Vec<LogSegment>>,
     pub(super) to_sweep: RefCell<BTreeMap<LogId, Rc<Log>>>,
@@ -81,6 +84,8 @@ impl Store {
             journal: Journal::default(),
             logs: RefCell::default(),
             tail_memory: TailMemory::default(),
+            offline_tail_bytes: Cell::new(0),
+            offline_logs: RefCell::default(),
             caches: Caches::default(),
             unsettled: RefCell::default(),
             to_sweep: RefCell::default(),
@@ -217,7 +222,7 @@ impl Store {
     pub fn has_room(&self) -> bool {
         let within_limits = self.journal.waiting_bytes() < self.limits.round_bytes
             && self.journal.files.live_bytes() < self.limits.journal_bytes
-            && self.tail_memory.get() < self.limits.tail_bytes;
+            && self.online_tail_bytes() < self.limits.tail_bytes;
         within_limits || self.check_writable().is_err()
     }
 

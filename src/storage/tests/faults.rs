@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::{Machine, append, log_id, read_all, read_once};
+use super::{Machine, append, batch, log_id, read_all, read_once};
 use crate::runtime::{BLOCK, Disk, align_down};
 use crate::storage::simulation::{Crash, SimDisk};
-use crate::storage::{ReadError, StorageError, Urgency};
+use crate::storage::{ReadError, RollPolicy, StorageError, Urgency};
 
 pub(super) fn files_named(machine: &Machine, ending: &str) -> Vec<PathBuf> {
     machine
@@ -360,6 +360,32 @@ fn a_partition_whose_file_is_gone_stops_alone() {
     });
     let checkpoint = machine.disk.contents(&files_named(&machine, "checkpoint")[0]);
     assert!(checkpoint.windows(expected.len()).any(|window| window == expected));
+}
+
+#[test]
+fn the_tails_of_offline_logs_hold_up_no_other_log() {
+    let machine = Machine::new(6);
+    fill_and_close(&machine);
+    machine.live(Crash::Kill, async |machine, store| {
+        machine.disk.remove(&files_named(&machine, ".log").pop().unwrap()).await.unwrap();
+        let broken = store.logs().remove(0);
+        store.create(log_id(1), "healthy".into()).unwrap();
+        let large = batch(broken.end(), machine.limits.tail_bytes as usize + 1000, 0);
+        let roll = RollPolicy { bytes: u64::MAX, age_ms: i64::MAX };
+        store.synced(broken.append(&large.header, &large.body, roll, Urgency::Now, 0).unwrap()).await.unwrap();
+    });
+    for _ in 0..2 {
+        machine.live(Crash::Kill, async |machine, store| {
+            let (broken, healthy) = (store.logs().remove(0), store.logs().remove(1));
+            for _ in 0..20 {
+                machine.sleep_ms(1000).await;
+                assert!(store.has_room());
+                store.synced(append(&healthy, 20_000, Urgency::Now, &mut Vec::new()).unwrap()).await.unwrap();
+            }
+            assert!(broken.is_offline());
+            assert!(store.tail_bytes() > machine.limits.tail_bytes);
+        });
+    }
 }
 
 #[test]
