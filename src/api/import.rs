@@ -13,7 +13,7 @@ use crate::broker::Shard;
 use crate::cluster::Image;
 use crate::partition::{ImportStep, Imported, LogId};
 use crate::protocol::{ImportPartition, ImportRequest, ImportResponse, ImportResult};
-use crate::record::{MAX_IMPORTED_OFFSET, Origin};
+use crate::record::{BatchHeader, MAX_IMPORTED_OFFSET, Origin};
 
 pub const ROUTE: Route = route::<ImportRequest>();
 
@@ -46,7 +46,7 @@ impl Handler for ImportRequest {
 }
 
 async fn check(cx: &Context, image: &Image, asked: ImportPartition) -> Result<(LogId, ImportStep), Refusal> {
-    let ImportPartition { topic, index, origin, end, log_start, batches } = asked;
+    let ImportPartition { topic, index, origin, end, log_start, mut batches } = asked;
     let topic = image.topic(&topic).ok_or((ResponseError::UnknownTopicOrPartition, String::new()))?;
     let (id, origin) = (partition_of(topic, index).map_err(|code| (code, String::new()))?, Origin::new(origin));
     if topic.is_internal() {
@@ -57,6 +57,10 @@ async fn check(cx: &Context, image: &Image, asked: ImportPartition) -> Result<(L
     }
     if end < 0 || log_start > MAX_IMPORTED_OFFSET {
         return Err((InvalidRequest, format!("no log ends at offset {end} and starts at {log_start}")));
+    }
+    if batches.is_empty() && log_start > end {
+        // Replicas agree on a log's end only by its batches.
+        batches = BatchHeader::placeholder(log_start - 1).encode().to_vec().into();
     }
     let adopted = cx.shard().decoder.run(move || origin.adopt(&batches, end, ImportRequest::MAX_BATCHES)).await;
     let batches = adopted.map_err(|fault| (InvalidRecord, fault.to_string()))?;

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::time::Instant;
 
+use futures::{StreamExt, stream};
 use kafka_protocol::ResponseError;
 
 use super::{Acks, Appended, LogId, Partition, PartitionError, Partitions, ReadLimits};
@@ -11,10 +12,14 @@ use crate::record::{Batch, BatchHeader, Origin, Trace, ValidBatch};
 use crate::runtime::{now_ms, yield_now};
 use crate::storage::{StorageError, Urgency};
 
+/// Partitions whose starts move together share a sync.
+const FINISHED_AT_ONCE: usize = 256;
+
 pub enum ImportStep {
     /// Changes nothing, and fails if the log has anything but what came from there.
     Ask(Origin),
-    /// Only if the log ends at `end`, as the answer to an earlier step said. The batches begin there or later.
+    /// Only if the log ends at `end`, as the answer to an earlier step said. The batches begin there or later, and
+    /// the start moves no further than they reach.
     Append { end: i64, log_start: i64, batches: Vec<ValidBatch> },
 }
 
@@ -67,13 +72,13 @@ impl Partitions {
         let finish = async |begun: Result<(Rc<Partition>, Appended, Imported), ImportError>| {
             let (partition, appended, imported) = begun?;
             partition.acknowledged_by(appended, Acks::All, Some(deadline)).await?;
+            // Only now: a start above what is committed would later delete what another leader has put there.
+            if imported.start > partition.log().start() {
+                partition.delete_records(imported.start, deadline.saturating_duration_since(Instant::now())).await?;
+            }
             Ok(imported)
         };
-        let mut results = Vec::with_capacity(begun.len());
-        for begun in begun {
-            results.push(finish(begun).await);
-        }
-        results
+        stream::iter(begun).map(finish).buffered(FINISHED_AT_ONCE).collect().await
     }
 
     async fn begin_import(
@@ -83,16 +88,16 @@ impl Partitions {
     ) -> Result<(Rc<Partition>, Appended, Imported), ImportError> {
         let partition = self.get(id)?;
         let log = partition.log();
-        let holdings = match step {
-            ImportStep::Ask(origin) => partition.check_origin(origin).await?,
+        let (holdings, wanted_start) = match step {
+            ImportStep::Ask(origin) => (partition.check_origin(origin).await?, 0),
             ImportStep::Append { end, log_start, batches } => {
                 log.store().room().await;
                 partition.check_end(end)?;
-                partition.append_imported(log_start, &batches).inspect_err(|_| partition.check_health())?;
-                None
+                partition.append_imported(&batches).inspect_err(|_| partition.check_health())?;
+                (None, log_start)
             }
         };
-        let (start, end) = (log.start(), log.end());
+        let (start, end) = (wanted_start.clamp(log.start(), log.end()), log.end());
         let appended = Appended {
             base_offset: end,
             log_append_time: -1,
@@ -134,11 +139,9 @@ impl Partition {
         Ok(Some(Holdings { last, age_ms }))
     }
 
-    fn append_imported(&self, log_start: i64, batches: &[ValidBatch]) -> Result<(), PartitionError> {
+    fn append_imported(&self, batches: &[ValidBatch]) -> Result<(), PartitionError> {
         let (log, roll, leader_epoch) = (&self.log, self.roll_policy(&self.config()), self.leader_epoch());
         log.check_writable()?;
-        // The source's log may start inside its first batch.
-        log.advance_start(batches.first().map_or(log_start, |first| first.header.base_offset.min(log_start)))?;
         for batch in batches {
             log.check_room_for_transaction(&batch.header)?;
             if batch.header.base_offset > log.end() {
@@ -147,7 +150,6 @@ impl Partition {
             }
             log.append(&BatchHeader { leader_epoch, ..batch.header }, &batch.body, roll, Urgency::Now, now_ms())?;
         }
-        log.advance_start(log_start.min(log.end()))?;
         self.alert_links();
         Ok(())
     }

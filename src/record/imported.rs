@@ -6,7 +6,9 @@
 use bytes::Bytes;
 
 use super::header::CONTROL;
-use super::{Batch, BatchError, BatchHeader, Codec, Marker, NO_TIMESTAMP, ValidBatch};
+use super::inflate::Inflater;
+use super::records::{Records, skim};
+use super::{Batch, BatchError, BatchHeader, Codec, MAX_DECOMPRESSED, Marker, NO_TIMESTAMP, ValidBatch};
 
 /// Lags are summed over up to 200,000 partitions, which must not overflow.
 pub const MAX_IMPORTED_OFFSET: i64 = 1 << 45;
@@ -73,14 +75,14 @@ impl Origin {
 
     /// Checks and marks up to `most` batches that lie back to back, none below offset `from`.
     pub fn adopt(self, bytes: &Bytes, mut from: i64, most: usize) -> Result<Vec<ValidBatch>, BadImport> {
-        let (mut rest, mut adopted, mut scratch) = (&bytes[..], Vec::new(), Vec::new());
+        let (mut rest, mut adopted) = (&bytes[..], Vec::new());
         while !rest.is_empty() {
             let refused = move |cause| BadImport { offset: from, cause };
             if adopted.len() == most {
                 return Err(refused(BatchError::Malformed("too many batches come before it in the request")));
             }
             let batch = Batch::parse(rest).map_err(refused)?;
-            let mut header = check(&batch, from, &mut scratch).map_err(refused)?;
+            let mut header = check(&batch, from).map_err(refused)?;
             let body = if header.record_count == 0 { Bytes::new() } else { bytes.slice_ref(batch.body()) };
             self.mark(&mut header);
             header.seal(&body);
@@ -103,7 +105,7 @@ impl Origin {
 }
 
 /// Returns the header to store.
-fn check(batch: &Batch, from: i64, scratch: &mut Vec<u8>) -> Result<BatchHeader, BatchError> {
+fn check(batch: &Batch, from: i64) -> Result<BatchHeader, BatchError> {
     let require = |holds: bool, fault| if holds { Ok(()) } else { Err(BatchError::Malformed(fault)) };
     let header = *batch.header();
     batch.verify_crc()?;
@@ -118,12 +120,21 @@ fn check(batch: &Batch, from: i64, scratch: &mut Vec<u8>) -> Result<BatchHeader,
         let is_plain = header.is_transactional() && header.codec()? == Codec::None && header.last_offset_delta == 0;
         require(is_plain && Marker::parse(&header, batch.body()).is_some(), "it is a control batch, and no marker")?;
     }
-    let (mut next, mut max_timestamp) = (header.base_offset, NO_TIMESTAMP);
-    for record in batch.records(scratch)? {
-        let record = record?;
-        require((next..header.next_offset()).contains(&record.offset), "a record's offset is out of order")?;
-        (next, max_timestamp) = (record.offset + 1, max_timestamp.max(record.timestamp));
+    let (mut next, mut in_order, mut max_timestamp) = (header.base_offset, true, NO_TIMESTAMP);
+    let mut visit = |offset: i64, timestamp: i64| {
+        in_order &= (next..header.next_offset()).contains(&offset);
+        let timestamp = if header.is_log_append_time() { header.max_timestamp } else { timestamp };
+        (next, max_timestamp) = (offset + 1, max_timestamp.max(timestamp));
+    };
+    match header.codec()? {
+        Codec::None => Records::new(header, batch.body())
+            .try_for_each(|record| record.map(|record| visit(record.offset, record.timestamp)))?,
+        codec => {
+            let mut source = Inflater::new(codec, batch.body(), MAX_DECOMPRESSED)?;
+            skim(header, &mut source, |delta, timestamp, _| visit(header.base_offset + delta, timestamp))?;
+        }
     }
+    require(in_order, "a record's offset is out of order")?;
     Ok(BatchHeader { max_timestamp, ..header })
 }
 

@@ -1,11 +1,12 @@
 //! The records inside a batch.
 
+use super::inflate::Inflater;
 use super::varint::Source;
 use super::{BatchError, BatchHeader};
 
-pub(super) const TOO_FEW: BatchError = BatchError::Malformed("the batch holds fewer records than it says");
-pub(super) const TOO_MANY: BatchError = BatchError::Malformed("bytes follow the last record that the batch counts");
-pub(super) const WRONG_LENGTH: BatchError = BatchError::Malformed("a record's fields do not add up to its length");
+const TOO_FEW: BatchError = BatchError::Malformed("the batch holds fewer records than it says");
+const TOO_MANY: BatchError = BatchError::Malformed("bytes follow the last record that the batch counts");
+const WRONG_LENGTH: BatchError = BatchError::Malformed("a record's fields do not add up to its length");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header<'a> {
@@ -49,7 +50,7 @@ impl<'a> Iterator for Headers<'a> {
 }
 
 /// A record between its length and its headers.
-pub(super) struct Fields<Run> {
+struct Fields<Run> {
     pub timestamp_delta: i64,
     pub offset_delta: i32,
     pub key: Option<Run>,
@@ -72,12 +73,12 @@ impl<Run> Fields<Run> {
 }
 
 #[inline]
-pub(super) fn read_size(source: &mut impl Source) -> Result<usize, BatchError> {
+fn read_size(source: &mut impl Source) -> Result<usize, BatchError> {
     usize::try_from(source.varint()?).map_err(|_| BatchError::Malformed("a length or count is negative"))
 }
 
 #[inline]
-pub(super) fn skip_headers(source: &mut impl Source, count: usize) -> Result<(), BatchError> {
+fn skip_headers(source: &mut impl Source, count: usize) -> Result<(), BatchError> {
     for _ in 0..count {
         if source.nullable()?.is_none() {
             return Err(BatchError::Malformed("a header's key is null"));
@@ -85,6 +86,31 @@ pub(super) fn skip_headers(source: &mut impl Source, count: usize) -> Result<(),
         source.nullable()?;
     }
     Ok(())
+}
+
+/// Checks compressed records without holding them, and shows `visit` each one's offset delta, its own timestamp, and
+/// whether it has a key.
+pub(super) fn skim(
+    header: BatchHeader,
+    source: &mut Inflater<'_>,
+    mut visit: impl FnMut(i64, i64, bool),
+) -> Result<(), BatchError> {
+    for _ in 0..header.record_count {
+        if source.fill()?.is_empty() {
+            return Err(TOO_FEW);
+        }
+        let len = read_size(source)?;
+        source.expect(len)?;
+        let end = source.position() + len;
+        let fields = Fields::read(source)?;
+        skip_headers(source, fields.header_count)?;
+        if source.position() != end {
+            return Err(WRONG_LENGTH);
+        }
+        let timestamp = header.base_timestamp.wrapping_add(fields.timestamp_delta);
+        visit(fields.offset_delta.into(), timestamp, fields.key.is_some());
+    }
+    if source.fill()?.is_empty() { Ok(()) } else { Err(TOO_MANY) }
 }
 
 /// Yields each record, then an error if the batch's count was wrong. Nothing follows an error.

@@ -5,7 +5,7 @@ use kafka_protocol::ResponseError;
 
 use super::header::{CODEC_MASK, DELETE_HORIZON, LOG_APPEND_TIME, MAGIC_AT};
 use super::inflate::{Inflater, decompress};
-use super::records::{Fields, Records, TOO_FEW, TOO_MANY, WRONG_LENGTH, read_size, skip_headers};
+use super::records::{Records, skim};
 use super::{Batch, BatchError, BatchHeader, Codec, HEADER_LEN, MAX_DECOMPRESSED, NO_TIMESTAMP};
 
 /// Java producers fail the records that a refusal lists with their own message, and the rest with a general one.
@@ -236,29 +236,10 @@ impl<'r> Audit<'r> {
         // Input counts too: a stream of empty blocks takes time and yields nothing.
         spend(budget, body.len())?;
         let mut inflater = Inflater::new(codec, body, MAX_DECOMPRESSED.min(*budget))?;
-        let outcome = self.stream(header, &mut inflater);
+        let outcome = skim(header, &mut inflater, |delta, timestamp, has_key| self.record(delta, timestamp, has_key));
         *budget = budget.saturating_sub(inflater.produced());
         outcome?;
         Ok(inflater.produced())
-    }
-
-    fn stream(&mut self, header: BatchHeader, source: &mut Inflater<'_>) -> Result<(), BatchError> {
-        for _ in 0..header.record_count {
-            if source.fill()?.is_empty() {
-                return Err(TOO_FEW);
-            }
-            let len = read_size(source)?;
-            source.expect(len)?;
-            let end = source.position() + len;
-            let fields = Fields::read(source)?;
-            skip_headers(source, fields.header_count)?;
-            if source.position() != end {
-                return Err(WRONG_LENGTH);
-            }
-            let timestamp = header.base_timestamp.wrapping_add(fields.timestamp_delta);
-            self.record(fields.offset_delta.into(), timestamp, fields.key.is_some());
-        }
-        if source.fill()?.is_empty() { Ok(()) } else { Err(TOO_MANY) }
     }
 
     #[inline]
