@@ -119,10 +119,11 @@ impl Partitions {
         let all_read = results.len() == fetches.len();
         let enough = results.iter().flatten().map(|fetched| fetched.records.len()).sum::<usize>() >= limits.min_bytes;
         // Nothing has been awaited since the high watermarks were read, so no record can slip past the alarm.
-        if let Some(alarm) = limits.alarm.filter(|_| limits.in_session || !enough) {
+        let alarm = limits.alarm.filter(|_| limits.in_session || !enough);
+        if let Some(alarm) = &alarm {
             for fetch in &fetches {
                 if let Ok(partition) = self.get(fetch.id) {
-                    partition.watch(&alarm, fetch.slot, fetch.isolation);
+                    partition.watch(alarm, fetch.slot, fetch.isolation);
                 }
             }
         }
@@ -131,7 +132,15 @@ impl Partitions {
         }
         in_background(async move {
             for fetch in &fetches[results.len()..] {
-                results.push(async { self.get(fetch.id)?.fetch(fetch, &mut allowance).await }.await);
+                let read = async {
+                    let partition = self.get(fetch.id)?;
+                    // It may have been assigned during an earlier read.
+                    if let Some(alarm) = &alarm {
+                        partition.watch(alarm, fetch.slot, fetch.isolation);
+                    }
+                    partition.fetch(fetch, &mut allowance).await
+                };
+                results.push(read.await);
             }
             results
         })
