@@ -140,3 +140,29 @@ def test_a_disk_that_comes_back_after_its_replacement_is_not_trusted(make_cluste
     cluster.start()
     leave_only(cluster, topic, 1)
     assert values_of(read(cluster, topic)) == [b"on the old disk", b"on the new disk"]
+
+
+def test_a_directory_that_was_given_up_does_not_replace_a_newer_log(make_broker):
+    broker = make_broker({"shard.count": 1})
+    kept, given_up = with_two_directories(broker)
+    with broker.start().connect() as client:
+        topic = client.create_topic()
+        client.append(topic, [b"old"])
+    assert move(broker, topic, given_up) == ErrorCode.none
+    wait_until(lambda: homes(broker, topic) == [(str(given_up), False)], "the move")
+    broker.stop()
+
+    def start_without_it():
+        identity = kept / "corelane.properties"
+        identity.write_text(re.sub("directories=.*", "", identity.read_text()))
+        broker.settings["log.dirs"] = kept
+        return broker.start().connect()
+
+    with start_without_it() as client:
+        client.append(client.await_topic(topic), [b"new"])
+    broker.stop()
+    with_two_directories(broker)
+    status, output = broker.start_and_fail()
+    assert status == 1 and f"{topic.name}-0 is in both {given_up} and {kept}" in output
+    with start_without_it() as client:
+        assert client.read_values(client.await_topic(topic)) == [b"new"]

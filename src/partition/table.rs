@@ -38,14 +38,21 @@ pub struct Partitions {
     pub(super) move_turn: Rc<Budget>,
 }
 
+fn lies_in(log: &Log, stores: &[Rc<Store>], places: &[usize]) -> bool {
+    places.iter().any(|&place| Rc::ptr_eq(&stores[place], &log.store()))
+}
+
 impl Partitions {
-    pub fn new(stores: Vec<Rc<Store>>) -> Result<Rc<Self>, StorageError> {
+    /// A rank in the `outdated` places of `log.dirs` says nothing about a log that was made without them.
+    pub fn new(stores: Vec<Rc<Store>>, outdated: &[usize]) -> Result<Rc<Self>, StorageError> {
         let mut unclaimed = FxHashMap::<_, Rc<Log>>::default();
         let mut logs: Vec<_> = stores.iter().flat_map(|store| store.logs()).collect();
         logs.sort_by_key(|log| Reverse(log.rank()));
+        let is_outdated = |log: &Log| lies_in(log, &stores, outdated);
         for log in logs {
+            let may_be_newer = |twin: &Log| is_outdated(twin) && !is_outdated(&log) && log.rank() != UNFINISHED_COPY;
             match unclaimed.get(&log.id) {
-                Some(twin) if twin.rank() == log.rank() => {
+                Some(twin) if twin.rank() == log.rank() || may_be_newer(twin) => {
                     let (one, other) = (twin.store(), log.store());
                     let (one, other) = (one.data_dir().display(), other.data_dir().display());
                     return Err(StorageError::Io(format!("{log} is in both {one} and {other}")));
@@ -82,7 +89,7 @@ impl Partitions {
     /// The logs that were recovered, and those among them that lack files or bytes. Only where `check` says so are
     /// the files looked at. Those in the `outdated` places of `log.dirs` are left out.
     pub async fn inventory(&self, outdated: &[usize], check: impl Fn(LogId) -> bool) -> (Vec<LogId>, Vec<LogId>) {
-        let is_current = |log: &&Rc<Log>| !outdated.iter().any(|&place| Rc::ptr_eq(&self.stores[place], &log.store()));
+        let is_current = |log: &&Rc<Log>| !lies_in(log, &self.stores, outdated);
         let logs: Vec<_> = self.unclaimed.borrow().values().filter(is_current).cloned().collect();
         let checked = stream::iter(logs.iter().filter(|log| check(log.id)));
         checked.for_each_concurrent(CONCURRENT_CHECKS, |log| log.check_files()).await;

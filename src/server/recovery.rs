@@ -67,13 +67,14 @@ impl<'a> Recovered<'a> {
             );
             block_on(recovered.open_directory(place))?;
         }
-        let start = async |_| {
+        let outdated = outdated_places(node, &image(), directories);
+        let start = async move |_| {
             let stores: Vec<_> = STORES.take().into_values().collect();
             for store in &stores {
                 runtime::spawn(store.clone().commit());
                 runtime::spawn(store.clone().maintain());
             }
-            Partitions::new(stores).map(|partitions| PARTITIONS.set(Some(partitions)))
+            Partitions::new(stores, &outdated).map(|partitions| PARTITIONS.set(Some(partitions)))
         };
         block_on(recovered.on_every_shard(start)).into_iter().collect::<Result<(), _>>()?;
         Ok(recovered)
@@ -96,14 +97,8 @@ impl<'a> Recovered<'a> {
         self.on_every_shard(open).await.into_iter().collect()
     }
 
-    /// A directory that its last life did without may have missed writes, even if the others were kept.
     pub fn inventory(&self, image: &Arc<Image>, directories: &DataDirectories) -> Inventory {
-        let (image, config) = (image.clone(), &self.node.config);
-        let is_outdated = |&place: &usize| {
-            let ids = directories.ids(&config.log_dirs[place..=place]);
-            image.broker(config.node_id).is_some_and(|former| !ids.is_subset(&former.directories))
-        };
-        let outdated: Vec<_> = (0..config.log_dirs.len()).filter(is_outdated).collect();
+        let (image, outdated) = (image.clone(), outdated_places(self.node, image, directories));
         let take = async move |_| {
             // A lone replica could not be repaired, so its files are not worth a slower start.
             let has_copies = |id| image.partition(id).is_some_and(|(_, partition)| partition.replicas.len() > 1);
@@ -136,6 +131,16 @@ impl<'a> Recovered<'a> {
         let tasks = self.node.mailboxes.iter().zip(std::iter::repeat(task)).enumerate();
         join_all(tasks.map(|(index, (mailbox, task))| mailbox.call(move || task(index)))).await
     }
+}
+
+/// A directory that its last life did without may have missed writes, even if the others were kept.
+fn outdated_places(node: &Node, image: &Image, directories: &DataDirectories) -> Vec<usize> {
+    let config = &node.config;
+    let is_outdated = |&place: &usize| {
+        let ids = directories.ids(&config.log_dirs[place..=place]);
+        image.broker(config.node_id).is_some_and(|former| !ids.is_subset(&former.directories))
+    };
+    (0..config.log_dirs.len()).filter(is_outdated).collect()
 }
 
 fn check_other_copies(image: &Image, broker: i32, damage: &StorageError) -> anyhow::Result<()> {
