@@ -37,6 +37,9 @@ APART = "0081"
 # They start first, so that the run does not end by waiting for them.
 LONGEST = ("0098", "0113/u_", "0030", "0041", "0045", "0052")
 ABOUT_TLS = "0097"
+# If a broker takes the client's core and answers within its first SSL_connect, librdkafka reports a certificate that it
+# refuses as a transport error, and that test fails.
+WITHOUT_PREEMPTING = ["chrt", "--batch", "0"]
 NEED_LOGIN = ["0135", "0142"]
 DESCRIBED_WITH_RIGHTS = ["Topics", "Cluster", "ConsumerGroups_with_authorized_ops"]
 # 0019 expects this port to refuse connections.
@@ -129,6 +132,8 @@ def test_with_tls(suite, run_all, make_cluster, tmp_path, protocol):
         # The brokers are anonymous to each other, and must outlast an ACL on the cluster.
         cluster = make_cluster(SETTINGS | {"super.users": "User:node;User:ANONYMOUS"}, racks=RACKS)
         doors = [add_listener(broker, "USERS", protocol, listener) for broker in cluster.brokers.values()]
+        for broker in cluster.brokers.values():
+            broker.wrapper = WITHOUT_PREEMPTING
         cluster.start()
         servers = {"bootstrap.servers": ",".join(door.address for door in doors), "security.protocol": protocol}
         return cluster, login | servers, variables
