@@ -5,7 +5,7 @@ import json
 import pytest
 from harness import ErrorCode, Record, values_of, wait_until
 from test_log_commands import findings, flip
-from test_replication import QUICK, append, get, leave_only, read, records_of
+from test_replication import QUICK, append, await_repair, get, leave_only, read, records_of
 
 COMPACTED = {"cleanup.policy": "compact", "segment.bytes": 1 << 20}
 VALUES = [bytes([n]) * 200_000 for n in range(7)]
@@ -70,9 +70,8 @@ def test_damage_that_no_ordinary_read_checks_is_repaired(pair, finder):
         else:
             with pair[1].connect() as client:
                 client.fetch(topic, 2)
-        return repairs(pair[1])
 
-    wait_until(ask, "the repair")
+    await_repair(pair[1], ask)
     leave_only(pair, topic, 1)
     assert values_of(read(pair, topic)) == VALUES
 

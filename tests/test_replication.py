@@ -67,6 +67,17 @@ def leave_only(cluster, topic, survivor):
     cluster.await_isr(topic, [survivor])
 
 
+def await_repair(broker, provoke=lambda: None):
+    """A damaged leader may leave the ISR before its repair, after it or not at all. A restart settles that."""
+
+    def is_repaired():
+        provoke()
+        return " repaired " in broker.log()
+
+    wait_until(is_repaired, "the repair")
+    broker.restart()
+
+
 def get(broker, path, method="GET"):
     connection = http.client.HTTPConnection("127.0.0.1", broker.admin_port, timeout=60)
     connection.request(method, path)
@@ -241,7 +252,7 @@ def test_a_harmed_replica_is_repaired_from_the_leader(make_cluster, harm):
         cluster.start().await_isr(topic)
         with cluster[2].connect() as client:
             assert client.fetch(topic).error_code == ErrorCode.corrupt_message
-        wait_until(lambda: "repairing" in cluster[2].log(), "the repair")
+        await_repair(cluster[2])
     leave_only(cluster, topic, 2)
     assert values_of(read(cluster, topic)) == values
 
