@@ -1,12 +1,14 @@
 """A broker process on one CPU, with its own ports and a data directory that ends with it."""
 
+import itertools
 import os
+import random
 import shutil
 import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -14,6 +16,8 @@ import wire
 
 START_TIMEOUT_SECONDS = 300
 GIVE_UP_SECONDS = 120
+# Each is given out once. They are below the ports of outgoing connections, which could take one before its broker does.
+PORTS = iter(random.sample(range(20_000, 32_000), 12_000))
 
 
 class Failure(Exception):
@@ -46,9 +50,14 @@ def cpu_seconds(pid: int) -> float:
     return time.clock_gettime(~pid << 3 | 2)
 
 
+def is_free(port: int) -> bool:
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
+
+
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    return list(itertools.islice(filter(is_free, PORTS), count))
 
 
 class Seat(NamedTuple):
