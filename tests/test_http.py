@@ -1,5 +1,6 @@
 """The HTTP server itself: readiness, errors and limits, and the commands that use it."""
 
+import contextlib
 import http.client
 import json
 import socket
@@ -139,9 +140,11 @@ def test_one_address_gets_half_of_the_connections(make_broker, cleanup):
         return json.loads(refused.read())["error"]
 
     assert "127.0.0.2 already has" in refusal_after_a_flood_from("127.0.0.2")
-    assert ask(broker, "/v1/ready")[0] == 200
-    refusal_after_a_flood_from("127.0.0.3")
-    assert "the broker already has" in refusal_after_a_flood_from("127.0.0.4")
+    # It stays open: a place that came free during the next flood could go to the last of it.
+    probe = cleanup.enter_context(contextlib.closing(connect(broker)))
+    probe.request("GET", "/v1/ready")
+    assert probe.getresponse().status == 200
+    assert "the broker already has" in refusal_after_a_flood_from("127.0.0.3")
 
 
 def test_get_prints_the_value_whatever_proxy_is_set(broker, raw, monkeypatch):
