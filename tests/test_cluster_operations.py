@@ -8,6 +8,7 @@ import socket
 import subprocess
 import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 
@@ -270,6 +271,24 @@ def test_the_quorum_is_described_by_any_broker_and_changes_time_out_without_it(m
     with cluster[4].connect() as raw:
         (result,) = raw.ask("create_topics", 7, topics=[new_topic("late")], timeout=timedelta(seconds=0.2)).topics
     assert result.error_code == ErrorCode.request_timed_out and "200 ms" in result.error_message
+
+
+def test_a_stopping_broker_is_listed_and_answers_after_its_partitions_have_moved(cluster):
+    def is_seen_leaving():
+        """One stop. A busy machine can miss the moment."""
+        topic = cluster.start().create_topic(assignment=[(3, 1, 2)])
+        with cluster[3].connect() as leaving, ThreadPoolExecutor() as background:
+            stopping = background.submit(cluster[3].stop)
+            wait_until(lambda: cluster.partition(topic).leader_id == 1, "the partition to move")
+            is_seen = False
+            with contextlib.suppress(ConnectionError):
+                wait_until(lambda: leaving.list_offset(topic).error_code == ErrorCode.not_leader_or_follower, "refusal")
+                is_seen = 3 in cluster[1].listed_brokers()
+        stopping.result()
+        wait_until(lambda: 3 not in cluster[1].listed_brokers(), "the broker to leave the metadata")
+        return is_seen
+
+    assert any(is_seen_leaving() for _ in range(10)), "the broker always left the metadata with its partitions"
 
 
 def test_the_local_cluster_starts_three_brokers_and_stops_them_all(tmp_path, cleanup):

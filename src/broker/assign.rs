@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Shard;
 use crate::cluster::{Image, Topic};
@@ -17,6 +17,9 @@ impl Shard {
     pub fn apply_image(self: &Rc<Self>, image: Arc<Image>) {
         let old = self.image.replace(image.clone());
         self.replication.set_image(image.clone());
+        for broker in image.brokers().filter(|broker| broker.fenced && old.live_incarnation(broker.id).is_some()) {
+            self.departures.borrow_mut().note(broker.id, Instant::now());
+        }
         for topic in old.topics().filter(|topic| image.topic_by_id(topic.id).is_none()) {
             self.own_partitions(topic).for_each(|id| self.drop_partition(id));
         }

@@ -2,6 +2,7 @@
 
 mod assign;
 mod cleaning;
+mod departures;
 mod lookup;
 mod peers;
 mod questions;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use futures::future::join_all;
 use rustc_hash::FxHashSet;
 
+pub use self::departures::LISTED_AFTER_FENCING;
 pub use self::lookup::{Found, LookupError, start_key_indexes};
 pub use self::peers::Unreachable;
 pub use self::report::{ShardReport, TopicReport};
@@ -87,6 +89,7 @@ pub struct Shard {
     /// How many fetch sessions there are, and the memory of their partitions.
     pub fetch_sessions: Rc<Budget>,
     pub session_memory: Rc<Budget>,
+    pub departures: RefCell<departures::Departures>,
     claims: cleaning::Claims,
     replication: Rc<Replication>,
     peers: peers::Peers,
@@ -121,6 +124,7 @@ impl Shard {
             ),
             peers: peers::Peers::default(),
             delayed: RefCell::default(),
+            departures: RefCell::default(),
             node,
             partitions,
             keys,

@@ -21,7 +21,7 @@ use crate::storage::DataDirectories;
 
 /// Without a quorum nothing can be handed over.
 const HAND_OVER_PATIENCE: Duration = Duration::from_secs(5);
-/// For clients to be told of the new leaders, and for the last messages to the cluster to leave.
+/// For the last messages to the cluster to leave.
 const FAREWELL: Duration = Duration::from_millis(250);
 
 /// What every node has, whatever its roles.
@@ -75,25 +75,25 @@ impl Server {
         {
             self.admin.enter(Phase::Controlling);
         }
-        self.hand_over();
+        self.hand_over(Duration::ZERO);
         self.control.close();
         Ok(())
     }
 
     fn abandon_start(mut self) {
-        self.hand_over();
+        self.hand_over(Duration::ZERO);
         self.control.close();
     }
 
-    /// Returns once others lead what this node led, and its shards know it.
-    fn hand_over(&mut self) {
+    /// Returns once others lead what this node led, its shards know it, and clients have had `notice` to hear of it.
+    fn hand_over(&mut self, notice: Duration) {
         self.admin.enter(Phase::Stopping);
         self.control.hand_over();
         if !self.events.wait_for_hand_over(HAND_OVER_PATIENCE) {
             tracing::warn!("stopping without the controller's consent, so leadership moves only when the session ends");
         }
         if !self.config.quorum.is_lone() || self.control.image().brokers().count() > 1 {
-            std::thread::sleep(FAREWELL);
+            std::thread::sleep(notice + FAREWELL);
         }
     }
 }

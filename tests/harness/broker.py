@@ -132,6 +132,10 @@ class Broker:
         """The ids in its Metadata; none while it starts."""
         return {broker.node_id for broker in self._listed()}
 
+    def live_brokers(self):
+        """Those that are not fenced. Metadata lists a broker for a moment longer."""
+        return {broker.broker_id for broker in self._brokers_in("describe_cluster", 1)}
+
     def log(self):
         return self.log_file.read_text(errors="replace") if self.log_file.exists() else ""
 
@@ -158,7 +162,10 @@ class Broker:
         return status
 
     def _listed(self):
+        return self._brokers_in("metadata", 12, topics=[])
+
+    def _brokers_in(self, api, version, **fields):
         assert self.process.poll() is None, f"the broker exited while starting:\n{self.log()[-4000:]}"
         with contextlib.suppress(ConnectionError), self.connect() as client:
-            return client.ask("metadata", 12, topics=[]).brokers
+            return client.ask(api, version, **fields).brokers
         return ()

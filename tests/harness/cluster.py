@@ -55,7 +55,7 @@ class Cluster:
             node.spawn()
         expected = {broker.node_id for broker in self.running()}
         for broker in self.running():
-            wait_until(lambda b=broker: expected <= b.listed_brokers(), f"broker {broker.node_id} to list {expected}")
+            wait_until(lambda b=broker: expected <= b.live_brokers(), f"broker {broker.node_id} to list {expected}")
         return self
 
     def kill(self):

@@ -1,5 +1,6 @@
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
+use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -44,7 +45,7 @@ impl Handler for MetadataRequest {
         }
         let operations = cx.operations(self.include_cluster_authorized_operations, Resource::CLUSTER);
         MetadataResponse::default()
-            .with_brokers(brokers(reachable))
+            .with_brokers(brokers(cx, reachable))
             .with_cluster_id(Some(text(image.cluster_id())))
             .with_controller_id(reachable.controller(cx.config().node_id))
             .with_topics(topics)
@@ -52,8 +53,10 @@ impl Handler for MetadataRequest {
     }
 }
 
-fn brokers(reachable: Reachable) -> Vec<MetadataResponseBroker> {
-    let brokers = reachable.brokers(false).map(|(broker, endpoint)| {
+fn brokers(cx: &Context, reachable: Reachable) -> Vec<MetadataResponseBroker> {
+    let has_just_left = |id| cx.shard().departures.borrow().is_recent(id, Instant::now());
+    let listed = reachable.brokers(true).filter(|(broker, _)| !broker.fenced || has_just_left(broker.id));
+    let brokers = listed.map(|(broker, endpoint)| {
         MetadataResponseBroker::default()
             .with_node_id(BrokerId(broker.id))
             .with_host(text(&endpoint.host))
