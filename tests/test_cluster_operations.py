@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -278,13 +279,14 @@ def test_a_stopping_broker_is_listed_and_answers_after_its_partitions_have_moved
         """One stop. A busy machine can miss the moment."""
         topic = cluster.start().create_topic(assignment=[(3, 1, 2)])
         with cluster[3].connect() as leaving, ThreadPoolExecutor() as background:
-            stopping = background.submit(cluster[3].stop)
+            began, stopping = time.monotonic(), background.submit(cluster[3].stop)
             wait_until(lambda: cluster.partition(topic).leader_id == 1, "the partition to move")
             is_seen = False
             with contextlib.suppress(ConnectionError):
                 wait_until(lambda: leaving.list_offset(topic).error_code == ErrorCode.not_leader_or_follower, "refusal")
                 is_seen = 3 in cluster[1].listed_brokers()
         stopping.result()
+        assert time.monotonic() - began >= 1, "it has stopped while it was still listed"
         wait_until(lambda: 3 not in cluster[1].listed_brokers(), "the broker to leave the metadata")
         return is_seen
 

@@ -122,7 +122,7 @@ impl Cluster {
         .map_err(|error| name_missing_topic(error, name))
     }
 
-    /// The ids of the live brokers, in order.
+    /// The ids of the listed brokers, in order.
     pub fn node_ids(&mut self) -> Result<Vec<i32>> {
         self.metadata(Some(&[]), false)?;
         Ok(self.nodes.keys().copied().collect())

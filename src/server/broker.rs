@@ -12,7 +12,7 @@ use super::registration::registration;
 use super::resources::Resources;
 use super::{Server, cleaners};
 use crate::admin::Phase;
-use crate::broker::{LISTED_AFTER_FENCING, Node, Shard};
+use crate::broker::{Node, Shard};
 use crate::cleaner::Cleaners;
 use crate::cleaner::keys::remove_scratch;
 use crate::cluster::Stage;
@@ -75,7 +75,10 @@ impl Broker {
 
         let served = server.events.wait(&server.admin, |_| false);
         match served {
-            Ok(_) => server.hand_over(LISTED_AFTER_FENCING),
+            Ok(_) => {
+                server.hand_over();
+                server.see_clients_off();
+            }
             Err(_) => server.admin.enter(Phase::Stopping),
         }
         server.control.close();

@@ -15,6 +15,7 @@ use self::broker::Broker;
 pub use self::events::{Events, Stopper};
 use self::resources::Resources;
 use crate::admin::{Admin, Phase};
+use crate::broker::LISTED_AFTER_FENCING;
 use crate::cluster::{ControlPlane, Stage};
 use crate::config::BrokerConfig;
 use crate::storage::DataDirectories;
@@ -75,25 +76,33 @@ impl Server {
         {
             self.admin.enter(Phase::Controlling);
         }
-        self.hand_over(Duration::ZERO);
+        self.hand_over();
         self.control.close();
         Ok(())
     }
 
     fn abandon_start(mut self) {
-        self.hand_over(Duration::ZERO);
+        self.hand_over();
         self.control.close();
     }
 
-    /// Returns once others lead what this node led, its shards know it, and clients have had `notice` to hear of it.
-    fn hand_over(&mut self, notice: Duration) {
+    /// Returns once others lead what this node led, and its shards know it.
+    fn hand_over(&mut self) {
         self.admin.enter(Phase::Stopping);
         self.control.hand_over();
         if !self.events.wait_for_hand_over(HAND_OVER_PATIENCE) {
             tracing::warn!("stopping without the controller's consent, so leadership moves only when the session ends");
         }
         if !self.config.quorum.is_lone() || self.control.image().brokers().count() > 1 {
-            std::thread::sleep(notice + FAREWELL);
+            std::thread::sleep(FAREWELL);
+        }
+    }
+
+    /// Goes on answering while the other brokers list this one, so that its clients hear what has moved.
+    fn see_clients_off(&self) {
+        let (image, own) = (self.control.image(), self.config.node_id);
+        if image.live_incarnation(own).is_none() && image.brokers().any(|broker| !broker.fenced) {
+            std::thread::sleep(LISTED_AFTER_FENCING);
         }
     }
 }
