@@ -163,6 +163,32 @@ def test_a_producers_second_batch_does_not_overtake_a_first_that_went_to_the_las
         assert [client.produce(topic, batch).base_offset for batch in (first, second)] == [0, 1]
 
 
+@pytest.mark.parametrize("refusal", [ErrorCode.not_enough_replicas, ErrorCode.not_leader_or_follower])
+def test_batches_in_flight_behind_a_refused_one_are_not_called_out_of_order(cluster, refusal):
+    """librdkafka would take a new epoch, and write again what other partitions have stored but not acknowledged."""
+    lacks_replicas = refusal == ErrorCode.not_enough_replicas
+    topic = placed(cluster, {"min.insync.replicas": 3 if lacks_replicas else 2})
+    with cluster[1].connect() as client:
+        producer = {"producer_id": client.init_producer_id(), "producer_epoch": 0}
+        stored, refused, *behind = (encode_batch([b"x"], base_sequence=sequence, **producer) for sequence in range(6))
+        assert client.produce(topic, stored).base_offset == 0
+    if lacks_replicas:
+        cluster[3].stop()
+        cluster.await_isr(topic, [1, 2])
+    with cluster[1 if lacks_replicas else 2].connect() as client:
+        assert client.produce(topic, refused).error_code == refusal
+        if lacks_replicas:
+            cluster.start().await_isr(topic)
+        else:
+            cluster[1].kill()
+            wait_until(lambda: not client.list_offset(topic).error_code, "broker 2 to lead")
+        errors = [client.produce(topic, batch).error_code for batch in behind]
+        assert errors == [ErrorCode.not_leader_or_follower] * 4
+        # No more can have been in flight, so this producer has given the refused one up.
+        assert client.produce(topic, behind[0]).error_code == ErrorCode.out_of_order_sequence_number
+        assert [client.produce(topic, batch).base_offset for batch in (refused, *behind)] == [1, 2, 3, 4, 5]
+
+
 def test_a_follower_names_the_leader(cluster):
     topic = placed(cluster)
     with cluster[2].connect() as client:

@@ -105,6 +105,10 @@ class Records(Workload):
         values = {place: dict(_values(logs[place])) for place in self._places}
         internal = [batch for (topic, _), batches in logs.items() if topic == "__consumer_offsets" for batch in batches]
         yield from checker.check(self._history, values, list(_commits(internal)))
+        # What is in doubt is written again under a new epoch, and it is only luck if nothing was.
+        epochs = {(batch.producer_id, batch.producer_epoch) for place in self._places for batch in logs[place]}
+        if len(epochs) > len(PRODUCERS):
+            yield f"idempotence given up: the producers' ids and epochs are {sorted(epochs)}"
         for group in GROUPS:
             for place, log in values.items():
                 if (offset := self._committed[group, place]) != len(log):
