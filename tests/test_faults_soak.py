@@ -43,7 +43,7 @@ def verdicts(minutes=33, memory=lambda _: 50, descriptors=lambda _: 100, pid=lam
 
 
 def test_a_leak_grows_and_warming_up_or_a_spike_does_not():
-    assert verdicts(memory=lambda minute: 50 + minute / 3) == ["GROWS", "flat"]
+    assert verdicts(memory=lambda minute: 50 + minute / 6) == ["GROWS", "flat"]
     assert verdicts(descriptors=lambda minute: 100 + minute) == ["flat", "GROWS"]
     assert verdicts(memory=lambda minute: min(10 * minute, 70)) == ["flat", "flat"]
     assert verdicts(memory=lambda minute: 500 if minute == 32 else 50) == ["flat", "flat"]

@@ -129,3 +129,11 @@ def test_without_o_direct_it_warns_once_and_goes_on(make_broker, cleanup, tmp_pa
     broker = make_broker({"log.dirs": mount.path}, wrapper=mount.wrapper)
     assert_keeps_records_through_a_crash(broker.start())
     assert broker.log().count("no O_DIRECT") == 2, "one warning for each of the two starts"
+
+
+@pytest.mark.parametrize(("limit", "shards", "allowed"), [(128, 1, "0"), (256, 1, "1"), (256, 2, "0")])
+def test_huge_pages_are_used_only_where_the_memory_limit_has_room_for_them(make_broker, limit, shards, allowed):
+    if "THP_enabled:\t1" not in Path("/proc/self/status").read_text():
+        pytest.skip("no process that is started from here gets huge pages")
+    broker = make_broker({"memory.limit.bytes": limit * MIB, "shard.count": shards}).start()
+    assert broker.status("THP_enabled") == allowed

@@ -16,6 +16,13 @@ pub fn raise_soft_limits() -> u64 {
     getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft)
 }
 
+/// From now on the process's memory grows by small pages, and the kernel gathers none into huge ones.
+pub fn forgo_huge_pages() {
+    if let Err(error) = nix::sys::prctl::set_thp_disable(true) {
+        tracing::warn!("cannot turn huge pages off, so the process may outgrow memory.limit.bytes: {error}");
+    }
+}
+
 /// Bytes of RAM, or the tightest limit of our cgroup and its ancestors if that is less.
 pub fn memory_available() -> u64 {
     let ram = nix::sys::sysinfo::sysinfo().map_or(1 << 30, |info| info.ram_total());

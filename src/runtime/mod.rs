@@ -28,7 +28,7 @@ pub use cpus::{allowed_cpus, usable_cores};
 pub use disk::{Disk, File, FileRegion, Io, OpenMode, read_file, replace_file};
 pub use event::Event;
 pub use helper::{Helper, on_own_thread};
-pub use limits::{memory_available, raise_soft_limits};
+pub use limits::{forgo_huge_pages, memory_available, raise_soft_limits};
 pub use mailbox::{Mailbox, Replier, reply_channel};
 pub use prefetch::prefetch;
 pub use shard::{ShardOptions, spawn_shard};

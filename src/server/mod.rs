@@ -38,6 +38,9 @@ struct Server {
 pub fn run(config: BrokerConfig, open_files: u64, events: Events, on_ready: impl FnOnce()) -> anyhow::Result<()> {
     let config = Arc::new(config);
     let resources = Resources::plan(&config, open_files);
+    if !resources.huge_pages {
+        crate::runtime::forgo_huge_pages();
+    }
     // What can fail without the data comes first, so that a refused start leaves nothing behind.
     let listeners = listeners::Listeners::bind(&config, &resources)?;
     let quorum_listener = config.controller_listener.as_ref().map(|it| listeners::open(&config, it)).transpose()?;

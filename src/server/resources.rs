@@ -9,6 +9,8 @@ use crate::storage::Limits;
 const USEFUL_BYTES_PER_SHARD: u64 = 2 << 30;
 /// For the program, its threads and some thousand connections.
 const FIXED_BYTES: u64 = 64 << 20;
+/// Huge pages round the allocator's memory up by some 40 MiB, which is too much of a smaller limit.
+const HUGE_PAGES_FROM_BYTES_PER_SHARD: u64 = 256 << 20;
 /// For the standard streams, listeners, locks and metadata.
 const FIXED_FILES: u64 = 24;
 /// For a shard's rings, eventfds, idle pipes, journals and files in passing use.
@@ -25,6 +27,7 @@ pub struct Resources {
     /// One for each shard; `None` leaves it unpinned.
     pub shard_cpus: Vec<Option<usize>>,
     pub cleaner_cpus: Vec<Option<usize>>,
+    pub huge_pages: bool,
     pub store_limits: Limits,
     pub key_limits: KeyLimits,
     /// These three are for each shard.
@@ -42,7 +45,8 @@ impl Resources {
         let (shard_cpus, cleaner_cpus) = place(config, &allowed_cpus(), usable_cores());
         let (shards, directories) = (shard_cpus.len() as u64, config.log_dirs.len() as u64);
         let default_memory = || (memory_available() / 2).min(FIXED_BYTES + shards * USEFUL_BYTES_PER_SHARD);
-        let memory = pool_bytes(config.memory_limit_bytes.unwrap_or_else(default_memory)) / shards;
+        let memory_limit = config.memory_limit_bytes.unwrap_or_else(default_memory);
+        let memory = pool_bytes(memory_limit) / shards;
         let cleaner_files = cleaner_cpus.len() as u64 * FILES_PER_CLEANER;
         let files = open_files.saturating_sub(FIXED_FILES + shards * FILES_PER_SHARD + cleaner_files).max(16);
         let segment_files = (files / 4 / shards / directories).min(4096) as usize;
@@ -58,6 +62,7 @@ impl Resources {
         Self {
             shard_cpus,
             cleaner_cpus,
+            huge_pages: memory_limit / shards >= HUGE_PAGES_FROM_BYTES_PER_SHARD,
             store_limits: Limits {
                 producers: config.producer_state_max_entries.div_ceil(shards * directories) as usize,
                 ..Limits::new(memory * 5 / 8 / directories, segment_files, config.producer_id_expiration_ms)

@@ -14,7 +14,7 @@ SAMPLE_SECONDS = 2
 # Caches are still filling in a shorter stretch.
 JUDGED_SECONDS = 600
 #: By measure, its unit and how much it may grow within a stretch.
-ALLOWED = {"memory": ("MiB", 4), "descriptors": ("descriptors", 8)}
+ALLOWED = {"memory": ("MiB", 2), "descriptors": ("descriptors", 8)}
 
 
 class Sample(NamedTuple):

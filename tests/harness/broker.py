@@ -153,8 +153,11 @@ class Broker:
 
     def peak_memory(self):
         """The most resident bytes so far."""
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+        return int(self.status("VmHWM")) * 1024
+
+    def status(self, field):
+        """What the kernel says of the process, without the unit."""
+        return Path(f"/proc/{self.process.pid}/status").read_text().partition(f"{field}:")[2].split()[0]
 
     def _reap(self):
         status = self.process.wait(60)
