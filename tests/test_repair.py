@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness import ErrorCode, Record, values_of, wait_until
+from harness import ErrorCode, Record, encode_batch, values_of, wait_until
 from test_log_commands import findings, flip
 from test_replication import QUICK, append, await_repair, get, leave_only, read, records_of
 
@@ -55,6 +55,28 @@ def test_replicas_that_are_damaged_in_different_batches_mend_each_other(pair):
         broker.stop()
         assert [file.read_bytes() for file in broker.segments(topic)] == sound
         assert findings(broker.data_dir) == []
+
+
+@pytest.mark.parametrize("damaged", [1, 3])
+def test_a_batch_inside_a_damaged_record_is_not_taken_for_one_of_the_log(pair, damaged):
+    topic = pair.create_topic({"min.insync.replicas": 2}, assignment=[[1, 2]])
+    values = [b"value %d" % n + encode_batch([b"inner"], base_offset=n) + b"." * 80 for n in range(4)]
+    for value in values:
+        append(pair, topic, [value])
+    pair[2].stop()
+    pair[1].stop()
+    (file,) = pair[1].segments(topic)
+    sound = file.read_bytes()
+    flip(file, sound.index(values[damaged]))
+    pair.start(1).start().await_isr(topic)
+
+    def ask():
+        with pair[1].connect() as client:
+            client.fetch(topic, damaged)
+
+    wait_until(lambda: ask() or repairs(pair[1]), "broker 1 to be mended")
+    pair[1].stop()
+    assert file.read_bytes() == sound
 
 
 @pytest.mark.parametrize("finder", ["a consumer that asks again", "a key lookup"])

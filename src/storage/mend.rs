@@ -47,7 +47,7 @@ impl Log {
             }
             // What a reader reported is in the file, even if the cache or a descriptor still hides it.
             if self.is_damaged(&segment) {
-                self.rewrite(&segment, lenders).await?;
+                self.rewrite_from_any(&segment, lenders).await?;
             }
             checked_below = Some(segment.info.get().end);
         }
@@ -66,12 +66,28 @@ impl Log {
         if may_lack_file.is_some() { may_lack_file } else { Scrub::new(self, segment.clone()).first_fault().await }
     }
 
-    async fn rewrite(self: &Rc<Self>, segment: &Rc<Segment>, lenders: &[impl Lender]) -> Result<(), MendError> {
+    /// Each lender is asked first once, since one whose log differs may answer for a hole that only another can fill.
+    async fn rewrite_from_any(
+        self: &Rc<Self>,
+        segment: &Rc<Segment>,
+        lenders: &[impl Lender],
+    ) -> Result<(), MendError> {
+        let mut lenders: Vec<_> = lenders.iter().collect();
+        for _ in 1..lenders.len() {
+            match self.rewrite(segment, &lenders).await {
+                Err(MendError::Lacking(_)) => lenders.rotate_left(1),
+                outcome => return outcome,
+            }
+        }
+        self.rewrite(segment, &lenders).await
+    }
+
+    async fn rewrite(self: &Rc<Self>, segment: &Rc<Segment>, lenders: &[&impl Lender]) -> Result<(), MendError> {
         let (store, path) = (self.store(), self.file_path(segment.info.get().base, DRAFT));
         let file = self.begin_draft(segment, &path).await?;
         let (token, _) = uuid::Uuid::new_v4().as_u64_pair();
         let replacement = Replacement::new(&segment.info.get(), token, store.limits.index_interval);
-        let mut draft = Draft { file, replacement, end: segment.info.get().base, unwritten: Vec::new() };
+        let mut draft = Draft { file, replacement, end: segment.info.get().base, left_out: 0, unwritten: Vec::new() };
         let work = async {
             let borrowed = self.fill(&mut draft, segment, lenders).await?;
             self.swap_in(segment, &path, draft.finish().await?).await?;
@@ -108,7 +124,7 @@ impl Log {
     }
 
     /// Returns how many bytes were borrowed.
-    async fn fill(&self, draft: &mut Draft, segment: &Rc<Segment>, lenders: &[impl Lender]) -> Result<u64, MendError> {
+    async fn fill(&self, draft: &mut Draft, segment: &Rc<Segment>, lenders: &[&impl Lender]) -> Result<u64, MendError> {
         let (info, mut scrub, mut own) = (segment.info.get(), Scrub::new(self, segment.clone()), 0);
         while let Some(found) = scrub.next().await {
             match found {
@@ -122,7 +138,7 @@ impl Log {
             }
         }
         self.borrow_up_to(draft, info.end, info.size, lenders).await?;
-        if draft.end == info.end { Ok(info.size - own) } else { Err(MendError::Lacking(draft.end)) }
+        if draft.end == info.end { Ok(draft.size() - own) } else { Err(MendError::Lacking(draft.end)) }
     }
 
     /// Replicas compact on their own. Batches that do not fill the hole exactly are not those that were lost, and could
@@ -132,24 +148,28 @@ impl Log {
         draft: &mut Draft,
         offset: i64,
         position: u64,
-        lenders: &[impl Lender],
+        lenders: &[&impl Lender],
     ) -> Result<(), MendError> {
-        if draft.size() == position {
+        if offset <= self.start() {
+            // Deleted records are not missed, and nobody lends them.
+            draft.left_out = position - draft.size();
+        }
+        if draft.old_position() == position {
             return Ok(());
         }
         let (first, mut next) = (draft.end, draft.end);
         while next < offset {
-            let room = position - draft.size();
+            let room = position - draft.old_position();
             let (bytes, after) = self.borrow(next..offset, room, lenders).await.ok_or(MendError::Lacking(next))?;
             for batch in batches(&bytes).flatten() {
                 draft.push(batch.header(), batch.bytes()).await?;
             }
             next = after.max(draft.end);
         }
-        if draft.size() == position { Ok(()) } else { Err(MendError::Lacking(first)) }
+        if draft.old_position() == position { Ok(()) } else { Err(MendError::Lacking(first)) }
     }
 
-    async fn borrow(&self, offsets: Range<i64>, room: u64, lenders: &[impl Lender]) -> Option<(Bytes, i64)> {
+    async fn borrow(&self, offsets: Range<i64>, room: u64, lenders: &[&impl Lender]) -> Option<(Bytes, i64)> {
         for lender in lenders {
             if let Some((bytes, next)) = lender.lend(offsets.clone()).await
                 && next > offsets.start
@@ -198,12 +218,19 @@ struct Draft {
     replacement: Replacement,
     /// The offset after its last batch.
     end: i64,
+    /// Damaged bytes below the log's start.
+    left_out: u64,
     unwritten: Vec<u8>,
 }
 
 impl Draft {
     fn size(&self) -> u64 {
         self.replacement.size()
+    }
+
+    /// How much of the damaged segment it stands for.
+    fn old_position(&self) -> u64 {
+        self.size() + self.left_out
     }
 
     async fn push(&mut self, header: &BatchHeader, batch: &[u8]) -> Result<(), StorageError> {

@@ -36,6 +36,11 @@ pub struct Scrub<'a> {
 enum Miss {
     Unreadable(StorageError),
     Unsound(StorageError),
+    /// A batch whose end is certain. A record may hold a batch as its value, so none is looked for inside.
+    Spoilt {
+        error: StorageError,
+        end: u64,
+    },
 }
 
 impl<'a> Scrub<'a> {
@@ -72,6 +77,10 @@ impl<'a> Scrub<'a> {
                     self.position += 1;
                     error
                 }
+                Err(Miss::Spoilt { error, end }) => {
+                    self.position = end;
+                    error
+                }
             };
             if !std::mem::replace(&mut self.is_lost, true) {
                 return Some(Err(error));
@@ -97,19 +106,24 @@ impl<'a> Scrub<'a> {
             return Err(self.misplaced());
         }
         let bytes = self.bytes_from(position, header.size()).await?.slice(..header.size());
-        self.log.checked_batch(&self.segment, &bytes, position, self.offset).map_err(Miss::Unsound)?;
+        let is_last = end + HEADER_LEN as u64 > self.info.size;
+        let ends_segment = (end, header.next_offset()) == (self.info.size, self.info.end);
+        if let Err(error) = self.log.checked_batch(&self.segment, &bytes, position, self.offset) {
+            let is_certain = ends_segment || (!is_last && self.offset_at(end).await == Some(header.next_offset()));
+            return Err(if is_certain { Miss::Spoilt { error, end } } else { Miss::Unsound(error) });
+        }
         // No checksum covers the offset, so only its neighbours vouch for one that follows a gap.
-        let fits = if end + HEADER_LEN as u64 > self.info.size {
-            (end, header.next_offset()) == (self.info.size, self.info.end)
+        let fits = if is_last {
+            ends_segment
         } else {
-            header.base_offset == self.offset || !self.is_overlapped_at(end, &header).await
+            header.base_offset == self.offset || self.offset_at(end).await.is_none_or(|it| it >= header.next_offset())
         };
         if fits { Ok(Some(SoundBatch { position, header, bytes })) } else { Err(self.misplaced()) }
     }
 
-    async fn is_overlapped_at(&mut self, position: u64, header: &BatchHeader) -> bool {
-        let after = self.bytes_from(position, HEADER_LEN).await.ok().and_then(|it| BatchHeader::parse(&it).ok());
-        after.is_some_and(|after| after.base_offset < header.next_offset())
+    async fn offset_at(&mut self, position: u64) -> Option<i64> {
+        let bytes = self.bytes_from(position, HEADER_LEN).await.ok()?;
+        Some(BatchHeader::parse(&bytes).ok()?.base_offset)
     }
 
     fn misplaced(&self) -> Miss {

@@ -117,6 +117,42 @@ fn a_copy_that_differs_is_not_taken_and_nothing_is_given_up() {
 }
 
 #[test]
+fn a_lender_that_lacks_a_batch_does_not_hide_one_that_has_it() {
+    let (machine, expected, files) = filled(7);
+    machine.disk.flip_bit(&files[0], 10_000);
+    machine.live(Crash::Kill, async move |_, store| {
+        let log = &store.logs()[0];
+        faults(log).await;
+        log.mend(&[Replica::new(&[]), Replica::new(&expected)]).await.unwrap();
+        assert!(read_all(log).await == expected);
+    });
+}
+
+#[test]
+fn damage_to_deleted_records_is_left_out_and_the_rest_is_mended() {
+    let (machine, expected, files) = filled(8);
+    let (mut deleted, mut start) = (0, 0);
+    for batch in batches(&expected).flatten().take(5) {
+        (deleted, start) = (deleted + batch.bytes().len(), batch.header().next_offset());
+    }
+    for position in [100, deleted as u64 - 1, 10_000] {
+        machine.disk.flip_bit(&files[0], position);
+    }
+    let kept = expected[deleted..].to_vec();
+    let lenders = [Replica::new(&kept)];
+    machine.live(Crash::Kill, async move |_, store| {
+        let log = &store.logs()[0];
+        log.advance_start(start).unwrap();
+        faults(log).await;
+        log.mend(&lenders).await.unwrap();
+    });
+    machine.live(Crash::Kill, async move |_, store| {
+        let log = &store.logs()[0];
+        assert!(faults(log).await.is_empty() && read_all(log).await == kept);
+    });
+}
+
+#[test]
 fn a_log_that_lost_its_folder_under_writes_keeps_its_tail_and_takes_writes_again() {
     let (machine, mut expected, _) = filled(4);
     let expected = machine.live(Crash::PowerCut, async move |machine, store| {
