@@ -39,6 +39,7 @@ pub fn run(config: BrokerConfig, open_files: u64, events: Events, on_ready: impl
     let config = Arc::new(config);
     let resources = Resources::plan(&config, open_files);
     if !resources.huge_pages {
+        tracing::info!("the memory limit is too small for huge pages, so they are turned off");
         crate::runtime::forgo_huge_pages();
     }
     // What can fail without the data comes first, so that a refused start leaves nothing behind.

@@ -183,7 +183,7 @@ const HOST: &[Setting] = &[
     optional(
         "memory.limit.bytes",
         long(16 << 20),
-        "The memory within which buffers and caches are sized; by default, up to half of the RAM or of the cgroup's limit. Below 256 MiB for each shard, huge pages are not used. Corelane's own.",
+        "The memory within which buffers and caches are sized; by default, up to half of the RAM or of the cgroup's limit. Below 256 MiB for each shard, the broker takes no huge pages once it has started. Corelane's own.",
     ),
     row(
         "preflight.mode",
