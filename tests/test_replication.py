@@ -163,6 +163,19 @@ def test_a_producers_second_batch_does_not_overtake_a_first_that_went_to_the_las
         assert [client.produce(topic, batch).base_offset for batch in (first, second)] == [0, 1]
 
 
+def test_a_follower_remembers_that_it_refused_a_producer_that_it_did_not_know_yet(cluster):
+    topic = placed(cluster)
+    with cluster[1].connect() as leader, cluster[2].connect() as follower:
+        producer = {"producer_id": leader.init_producer_id(), "producer_epoch": 0}
+        stored, refused, behind = (encode_batch([b"x"], base_sequence=sequence, **producer) for sequence in range(3))
+        assert follower.produce(topic, refused).error_code == ErrorCode.not_leader_or_follower
+        assert leader.produce(topic, stored).base_offset == 0
+        cluster[1].stop()
+        wait_until(lambda: not follower.list_offset(topic).error_code, "broker 2 to lead")
+        assert follower.produce(topic, behind).error_code == ErrorCode.not_leader_or_follower
+        assert [follower.produce(topic, batch).base_offset for batch in (refused, behind)] == [1, 2]
+
+
 @pytest.mark.parametrize("refusal", [ErrorCode.not_enough_replicas, ErrorCode.not_leader_or_follower])
 def test_batches_in_flight_behind_a_refused_one_are_not_called_out_of_order(cluster, refusal):
     """librdkafka would take a new epoch, and write again what other partitions have stored but not acknowledged."""
@@ -187,6 +200,21 @@ def test_batches_in_flight_behind_a_refused_one_are_not_called_out_of_order(clus
         # No more can have been in flight, so this producer has given the refused one up.
         assert client.produce(topic, behind[0]).error_code == ErrorCode.out_of_order_sequence_number
         assert [client.produce(topic, batch).base_offset for batch in (refused, *behind)] == [1, 2, 3, 4, 5]
+
+
+def test_a_new_leader_allows_for_a_batch_that_is_on_its_way_back_from_the_last(cluster):
+    topic = placed(cluster)
+    with cluster[1].connect() as client:
+        producer = {"producer_id": client.init_producer_id(), "producer_epoch": 0}
+        batches = [encode_batch([b"x"], base_sequence=sequence, **producer) for sequence in range(5)]
+        assert client.produce(topic, batches[0]).base_offset == 0
+    cluster[1].stop()
+    with cluster[2].connect() as client:
+        wait_until(lambda: not client.list_offset(topic).error_code, "broker 2 to lead")
+        errors = [client.produce(topic, batches[2]).error_code for _ in range(6)]
+        assert errors == [ErrorCode.not_leader_or_follower] * 4 + [ErrorCode.out_of_order_sequence_number] * 2
+        assert [client.produce(topic, batch).base_offset for batch in batches[1:3]] == [1, 2]
+        assert client.produce(topic, batches[4]).error_code == ErrorCode.out_of_order_sequence_number
 
 
 def test_a_follower_names_the_leader(cluster):

@@ -7,7 +7,7 @@ use super::{Guard, Partition, PartitionError};
 use crate::config::TopicConfig;
 use crate::record::{BatchHeader, ValidBatch};
 use crate::runtime::timeout;
-use crate::storage::{RollPolicy, SequenceError, StorageError, StoredBatch, Ticket, Urgency};
+use crate::storage::{RollPolicy, SequenceError, StorageError, Ticket, Urgency};
 
 /// Lazy rounds are synced within this time anyway.
 const LAZY_SYNC_MS: i64 = 1000;
@@ -81,7 +81,7 @@ impl Partition {
             ticket,
             urgency,
         };
-        if let Some(stored) = self.check_sequence(&batch.header)? {
+        if let Some(stored) = log.check_sequence(&batch.header)? {
             // The original may still be on its way to the disks.
             return Ok(appended(stored.base_offset, stored.max_timestamp, log.ticket()));
         }
@@ -93,17 +93,6 @@ impl Partition {
         let ticket = log.append(&header, &batch.body, self.roll_policy(&config), urgency, now_ms)?;
         self.alert_links();
         Ok(appended(header.base_offset, header.max_timestamp, ticket))
-    }
-
-    /// librdkafka answers `OutOfOrder` with a new epoch, under which it writes a second time whatever is in doubt in
-    /// any partition (librdkafka#4953). So a gap that a refusal has made is not reported as one.
-    fn check_sequence(&self, header: &BatchHeader) -> Result<Option<StoredBatch>, PartitionError> {
-        self.log.check_sequence(header).map_err(|error| match error {
-            SequenceError::OutOfOrder { expected, .. } if self.log.take_straggler(header, expected) => {
-                PartitionError::Overtaking
-            }
-            error => error.into(),
-        })
     }
 
     /// An unknown producer may begin at any sequence. Just after a refusal, though, that would let its second batch

@@ -12,6 +12,7 @@ mod meter;
 mod offsets;
 mod placement;
 mod produce;
+mod refusals;
 mod relocate;
 mod repair;
 pub mod replica;

@@ -94,14 +94,14 @@ impl Partitions {
     fn append_all(&self, batches: Vec<PartitionProduce>, clearances: Vec<Clearance>, acks: Acks) -> Outcomes {
         let (now_ms, mut clearances) = (now_ms(), clearances.into_iter());
         let mut append = |PartitionProduce { id, batch, .. }: &PartitionProduce| {
-            let clearance = clearances.next().unwrap_or(Ok(None));
-            let partition = self.get(*id)?;
-            let appended = clearance.and_then(|guard| partition.append_verified(batch, guard, acks, now_ms));
-            let appended = appended.inspect_err(|error| {
-                if *error != PartitionError::Overtaking && error.code().is_retriable() {
-                    partition.log().note_refusal(&batch.header);
-                }
-            })?;
+            let note = |error: &PartitionError| self.refusals.borrow_mut().note(*id, &batch.header, error, now_ms);
+            let guard = clearances.next().unwrap_or(Ok(None)).inspect_err(note)?;
+            let partition = self.get(*id).inspect_err(note)?;
+            if self.refusals.borrow_mut().take_straggler(&partition, &batch.header, acks, now_ms) {
+                return Err(PartitionError::Overtaking);
+            }
+            let excuse = |error| self.refusals.borrow_mut().excuse(&partition, &batch.header, error, now_ms);
+            let appended = partition.append_verified(batch, guard, acks, now_ms).inspect_err(note).map_err(excuse)?;
             partition.count_batch(&batch.header, &appended, acks);
             if acks == Acks::Leader {
                 partition.log().store().expect_written(partition.log().ticket());

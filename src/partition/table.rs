@@ -9,6 +9,7 @@ use futures::{StreamExt, stream};
 use rustc_hash::FxHashMap;
 
 use super::produce::Waiting;
+use super::refusals::Refusals;
 use super::replica::FetchNumber;
 use super::verify::{Queued, Sender};
 use super::{Agenda, Assignment, Partition, PartitionError};
@@ -28,6 +29,7 @@ pub struct Partitions {
     pub(super) waiting: RefCell<VecDeque<Waiting>>,
     /// For each connection with a request that is being verified, the requests behind that one.
     pub(super) verifying: RefCell<FxHashMap<Sender, VecDeque<Queued>>>,
+    pub(super) refusals: RefCell<Refusals>,
     /// The replicated partitions to which the passing of time may matter.
     pub upkeep: Rc<Agenda>,
     /// Those of them that have been found damaged.
@@ -63,13 +65,14 @@ impl Partitions {
             }
         }
         let unclaimed = RefCell::new(unclaimed);
-        let (by_id, waiting, verifying, upkeep, repairs, made, moves) = Default::default();
+        let (by_id, waiting, verifying, refusals, upkeep, repairs, made, moves) = Default::default();
         Ok(Rc::new(Self {
             stores,
             by_id,
             unclaimed,
             waiting,
             verifying,
+            refusals,
             upkeep,
             repairs,
             made,

@@ -59,7 +59,7 @@ pub use mend::{Lender, MendError};
 pub use offline::{OfflineDirectory, OfflineSegment, OfflineStore};
 #[cfg(test)]
 pub use producers::Producers;
-pub use producers::{ProducerView, SequenceError, StoredBatch};
+pub use producers::{ProducerView, SequenceError};
 pub use read::{ReadLimits, Records};
 pub use replace::{Replacement, SegmentView};
 pub use replicated::UNFINISHED_COPY;

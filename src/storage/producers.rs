@@ -47,17 +47,6 @@ struct Producer {
     marker: Option<LastMarker>,
     /// A cut has left nothing that tells which sequence is next.
     sequence_is_lost: bool,
-    #[serde(skip)]
-    refused: Option<RefusedBatch>,
-}
-
-/// The last batch that its producer was told to send again.
-#[derive(Clone, Copy, Debug)]
-struct RefusedBatch {
-    first_sequence: i32,
-    epoch: i16,
-    /// How many more batches may have been in flight behind it.
-    stragglers: u8,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -80,9 +69,8 @@ pub struct ProducerView {
 
 impl Producer {
     fn new(epoch: i16, seen_ms: i64) -> Self {
-        let (batches, marker, sequence_is_lost, refused) = Default::default();
-        let (last_offset, last_timestamp) = (-1, NO_TIMESTAMP);
-        Self { epoch, seen_ms, last_offset, last_timestamp, batches, marker, sequence_is_lost, refused }
+        let (batches, marker, sequence_is_lost) = Default::default();
+        Self { epoch, seen_ms, last_offset: -1, last_timestamp: NO_TIMESTAMP, batches, marker, sequence_is_lost }
     }
 
     /// Returns whether anything is left of it.
@@ -162,24 +150,6 @@ impl Producers {
         }
     }
 
-    fn note_refusal(&mut self, header: &BatchHeader) {
-        if let Some(producer) = self.0.get_mut(&header.producer_id) {
-            let (first_sequence, epoch) = (header.base_sequence, header.producer_epoch);
-            producer.refused = Some(RefusedBatch { first_sequence, epoch, stragglers: RETRIED_BATCHES as u8 - 1 });
-        }
-    }
-
-    fn take_straggler(&mut self, header: &BatchHeader, expected: i32) -> bool {
-        let refused = self.0.get_mut(&header.producer_id).and_then(|producer| producer.refused.as_mut());
-        let Some(refused) = refused.filter(|it| it.epoch == header.producer_epoch && it.stragglers > 0) else {
-            return false;
-        };
-        let ahead = |sequence: i32| sequence.wrapping_sub(expected) & i32::MAX;
-        let is_in_gap = (ahead(refused.first_sequence)..i32::MAX / 2).contains(&(ahead(header.base_sequence) - 1));
-        refused.stragglers -= u8::from(is_in_gap);
-        is_in_gap
-    }
-
     pub fn check_coordinator(&self, marker: &Marker) -> Result<(), SequenceError> {
         let sent = marker.coordinator_epoch;
         match self.0.get(&marker.producer_id).and_then(|producer| producer.marker) {
@@ -208,7 +178,7 @@ impl Producers {
         let (epoch, offset) = (header.producer_epoch, header.base_offset);
         let producer = self.0.entry(header.producer_id).or_insert_with(|| Producer::new(epoch, now_ms));
         if producer.epoch != epoch {
-            *producer = Producer { marker: producer.marker, refused: producer.refused, ..Producer::new(epoch, now_ms) };
+            *producer = Producer { marker: producer.marker, ..Producer::new(epoch, now_ms) };
         }
         (producer.seen_ms, producer.last_offset, producer.last_timestamp) = (now_ms, offset, header.max_timestamp);
         if let Some(Marker { producer_epoch, coordinator_epoch, .. }) = marker {
@@ -290,15 +260,10 @@ impl Producers {
 }
 
 impl Log {
-    /// The batch was not stored, and its producer will send it again.
-    pub fn note_refusal(&self, header: &BatchHeader) {
-        self.state.borrow_mut().facts.producers.note_refusal(header);
-    }
-
-    /// Whether a batch is out of order only because one before it was refused. That excuses as many as can have been
-    /// in flight, so a producer that has given the refused one up still learns of its gap.
-    pub fn take_straggler(&self, header: &BatchHeader, expected: i32) -> bool {
-        self.state.borrow_mut().facts.producers.take_straggler(header, expected)
+    /// The leader epoch in which the producer last wrote.
+    pub fn last_leader_epoch_of(&self, producer_id: i64) -> Option<i32> {
+        let facts = &self.state.borrow().facts;
+        facts.epochs.at(facts.producers.0.get(&producer_id)?.batches.back()?.base_offset)
     }
 
     /// The one check of `check_sequence` that also holds for a batch which another cluster has accepted.
@@ -345,27 +310,6 @@ mod tests {
         assert_eq!(check(4, 0), Ok(None));
         assert_eq!(check(4, 1), Err(SequenceError::OutOfOrder { sent: 1, expected: 0 }));
         assert_eq!(check(2, 1), Err(SequenceError::OldEpoch { sent: 2, current: 3 }));
-    }
-
-    #[test]
-    fn only_batches_behind_a_refused_one_that_is_still_missing_are_stragglers() {
-        const LAST: i32 = i32::MAX - 1;
-        for (refused, expected, epoch, sent, is_straggler) in [
-            (10, 10, 3, 12, true),
-            (12, 10, 3, 14, true),
-            (LAST, LAST, 3, 0, true),
-            (0, LAST, 3, 2, true),
-            (10, 10, 4, 12, false),
-            (12, 10, 3, 12, false),
-            (8, 10, 3, 12, false),
-            (10, 10, 3, 8, false),
-        ] {
-            let mut producers = Producers::default();
-            producers.observe(&header(7, 3, 0, 0), None, &OpenTransactions::new(), 0);
-            producers.note_refusal(&header(7, 3, refused, 0));
-            let taken = (0..10).filter(|_| producers.take_straggler(&header(7, epoch, sent, 0), expected)).count();
-            assert_eq!(taken, if is_straggler { 4 } else { 0 }, "{refused} {expected} {epoch} {sent}");
-        }
     }
 
     #[test]
