@@ -87,7 +87,7 @@ impl Log {
         let file = self.begin_draft(segment, &path).await?;
         let (token, _) = uuid::Uuid::new_v4().as_u64_pair();
         let replacement = Replacement::new(&segment.info.get(), token, store.limits.index_interval);
-        let mut draft = Draft { file, replacement, end: segment.info.get().base, left_out: 0, unwritten: Vec::new() };
+        let mut draft = Draft { file, replacement, end: segment.info.get().base, unwritten: Vec::new() };
         let work = async {
             let borrowed = self.fill(&mut draft, segment, lenders).await?;
             self.swap_in(segment, &path, draft.finish().await?).await?;
@@ -138,11 +138,12 @@ impl Log {
             }
         }
         self.borrow_up_to(draft, info.end, info.size, lenders).await?;
-        if draft.end == info.end { Ok(draft.size() - own) } else { Err(MendError::Lacking(draft.end)) }
+        if draft.end == info.end { Ok(info.size - own) } else { Err(MendError::Lacking(draft.end)) }
     }
 
     /// Replicas compact on their own. Batches that do not fill the hole exactly are not those that were lost, and could
-    /// bring back a deleted key or an aborted record.
+    /// bring back a deleted key or an aborted record. A hole below the log's start is not left out either: no checksum
+    /// covers the offset that ends it, so a live batch could slip into the gap unnoticed.
     async fn borrow_up_to(
         &self,
         draft: &mut Draft,
@@ -150,23 +151,19 @@ impl Log {
         position: u64,
         lenders: &[&impl Lender],
     ) -> Result<(), MendError> {
-        if offset <= self.start() {
-            // Deleted records are not missed, and nobody lends them.
-            draft.left_out = position - draft.size();
-        }
-        if draft.old_position() == position {
+        if draft.size() == position {
             return Ok(());
         }
         let (first, mut next) = (draft.end, draft.end);
         while next < offset {
-            let room = position - draft.old_position();
+            let room = position - draft.size();
             let (bytes, after) = self.borrow(next..offset, room, lenders).await.ok_or(MendError::Lacking(next))?;
             for batch in batches(&bytes).flatten() {
                 draft.push(batch.header(), batch.bytes()).await?;
             }
             next = after.max(draft.end);
         }
-        if draft.old_position() == position { Ok(()) } else { Err(MendError::Lacking(first)) }
+        if draft.size() == position { Ok(()) } else { Err(MendError::Lacking(first)) }
     }
 
     async fn borrow(&self, offsets: Range<i64>, room: u64, lenders: &[&impl Lender]) -> Option<(Bytes, i64)> {
@@ -218,19 +215,12 @@ struct Draft {
     replacement: Replacement,
     /// The offset after its last batch.
     end: i64,
-    /// Damaged bytes below the log's start.
-    left_out: u64,
     unwritten: Vec<u8>,
 }
 
 impl Draft {
     fn size(&self) -> u64 {
         self.replacement.size()
-    }
-
-    /// How much of the damaged segment it stands for.
-    fn old_position(&self) -> u64 {
-        self.size() + self.left_out
     }
 
     async fn push(&mut self, header: &BatchHeader, batch: &[u8]) -> Result<(), StorageError> {

@@ -129,26 +129,19 @@ fn a_lender_that_lacks_a_batch_does_not_hide_one_that_has_it() {
 }
 
 #[test]
-fn damage_to_deleted_records_is_left_out_and_the_rest_is_mended() {
+fn a_live_batch_whose_offset_has_fallen_among_deleted_ones_is_not_given_up() {
     let (machine, expected, files) = filled(8);
-    let (mut deleted, mut start) = (0, 0);
-    for batch in batches(&expected).flatten().take(5) {
-        (deleted, start) = (deleted + batch.bytes().len(), batch.header().next_offset());
-    }
-    for position in [100, deleted as u64 - 1, 10_000] {
-        machine.disk.flip_bit(&files[0], position);
-    }
-    let kept = expected[deleted..].to_vec();
-    let lenders = [Replica::new(&kept)];
-    machine.live(Crash::Kill, async move |_, store| {
+    let headers: Vec<_> = batches(&expected).flatten().map(|batch| *batch.header()).collect();
+    let (deleted, start) = (headers[..5].iter().map(BatchHeader::size).sum::<usize>(), headers[5].base_offset);
+    let mut damaged = machine.disk.contents(&files[0]);
+    damaged[..deleted + size_of::<i64>()].fill(0);
+    machine.disk.put(&files[0], damaged.clone());
+    machine.live(Crash::Kill, async move |machine, store| {
         let log = &store.logs()[0];
         log.advance_start(start).unwrap();
         faults(log).await;
-        log.mend(&lenders).await.unwrap();
-    });
-    machine.live(Crash::Kill, async move |_, store| {
-        let log = &store.logs()[0];
-        assert!(faults(log).await.is_empty() && read_all(log).await == kept);
+        assert!(matches!(log.mend(&[Replica::new(&expected[deleted..])]).await, Err(MendError::Lacking(_))));
+        assert!(log.damaged_from() == Some(0) && machine.disk.contents(&files[0]) == damaged);
     });
 }
 
