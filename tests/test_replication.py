@@ -217,6 +217,18 @@ def test_a_new_leader_allows_for_a_batch_that_is_on_its_way_back_from_the_last(c
         assert client.produce(topic, batches[4]).error_code == ErrorCode.out_of_order_sequence_number
 
 
+def test_a_gap_after_deleted_records_is_reported_at_once(cluster):
+    topic = placed(cluster)
+    with cluster[1].connect() as client:
+        producer = {"producer_id": client.init_producer_id(), "producer_epoch": 0}
+        assert client.produce(topic, encode_batch([b"x"], base_sequence=0, **producer)).base_offset == 0
+        topics = [{"name": topic.name, "partitions": [{"partition_index": 0, "offset": 1}]}]
+        client.ask("delete_records", 2, topics=topics, timeout=timedelta(seconds=30))
+        assert client.list_offset(topic, EARLIEST).offset == 1
+        gap = client.produce(topic, encode_batch([b"x"], base_sequence=2, **producer))
+        assert gap.error_code == ErrorCode.out_of_order_sequence_number
+
+
 def test_a_follower_names_the_leader(cluster):
     topic = placed(cluster)
     with cluster[2].connect() as client:

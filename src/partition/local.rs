@@ -51,6 +51,8 @@ pub struct Partition {
     pub(super) unflushed: Cell<u64>,
     /// When a batch was last turned away, or may have been.
     pub(super) refused_at: Cell<Option<Instant>>,
+    /// When it last got another leader, or may have.
+    pub(super) leader_changed_at: Cell<Option<Instant>>,
     /// Picks this partition's part of `segment.jitter.ms`.
     jitter_seed: u64,
     /// So that a client which retries a failing read does not flood the broker's log.
@@ -65,6 +67,7 @@ impl Partition {
             replica: RefCell::new(replica),
             log,
             refused_at: Cell::new(assignment.has_peers.then(Instant::now)),
+            leader_changed_at: Cell::new(assignment.has_peers.then(Instant::now)),
             assignment: RefCell::new(assignment),
             uncommitted: RefCell::default(),
             replicating: RefCell::default(),
@@ -116,6 +119,7 @@ impl Partition {
         // A producer's first batch may still be on its way to the last leader.
         if assignment.has_peers && assignment.terms.info.leader != self.replica().info().leader {
             self.refused_at.set(Some(Instant::now()));
+            self.leader_changed_at.set(self.refused_at.get());
         }
         self.replica.borrow_mut().assign(assignment.terms.clone(), &*self.log);
         self.assignment.replace(assignment);

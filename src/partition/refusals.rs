@@ -14,8 +14,8 @@ use crate::storage::SequenceError;
 
 /// As many as can be in flight behind one batch. A producer that has given that one up then learns of its gap.
 const STRAGGLERS: u8 = 4;
-/// Clients' default request timeout.
-const REMEMBERED_MS: i64 = 30_000;
+/// How long librdkafka waits for an answer.
+const REMEMBERED_MS: i64 = 60_000;
 /// Clients choose their ids, so there has to be a limit.
 const MAX_REFUSALS: usize = 1 << 14;
 
@@ -60,8 +60,8 @@ impl Refusals {
         let (log, id) = (partition.log(), header.producer_id);
         let is_noted = |it: &Refusal| (it.sequence, it.epoch) == (expected, header.producer_epoch) && it.holds(now_ms);
         if !follows(sent, expected)
-            || partition.replica().info().replicas.len() == 1
-            || log.last_leader_epoch_of(id) == Some(partition.leader_epoch())
+            || partition.leader_changed_at.get().is_none_or(|at| at.elapsed().as_millis() as i64 > REMEMBERED_MS)
+            || log.last_leader_epoch_of(id).is_none_or(|epoch| epoch == partition.leader_epoch())
             || self.last.get(&(log.id, id)).is_some_and(is_noted)
         {
             return error;
