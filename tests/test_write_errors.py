@@ -30,6 +30,11 @@ def test_a_failed_write_is_named_and_what_was_acknowledged_stays(make_broker, en
     with broker.connect() as raw:
         topic = raw.create_topic(partitions=partitions)
         wait_until(lambda: len(list(broker.data_dir.glob("__journal/1/0/*[1-9].journal"))) == 3, "the journal's files")
+        if ending == ".log":
+            # Until the segment has a file, large batches fill the journal instead.
+            acknowledged[0].append(b"first" * (size // 5))
+            raw.append(topic, acknowledged[0])
+            wait_until(lambda: any(file.stat().st_size for file in broker.segments(topic)), "the segment's file")
         fail_writes(broker)
         for n in range(100):
             value = bytes([n]) * size
