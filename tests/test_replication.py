@@ -10,6 +10,7 @@ from datetime import timedelta
 import pytest
 from harness import EARLIEST, Cluster, ErrorCode, Record, Topic, decode_batches, encode_batch, values_of, wait_until
 from harness.clients import consume
+from harness.importing import delete_records
 from harness.raw_client import TIMEOUT, fetch_fields, produce_fields
 from test_transactions import GROUP, settled, stable_offset
 
@@ -222,8 +223,7 @@ def test_a_gap_after_deleted_records_is_reported_at_once(cluster):
     with cluster[1].connect() as client:
         producer = {"producer_id": client.init_producer_id(), "producer_epoch": 0}
         assert client.produce(topic, encode_batch([b"x"], base_sequence=0, **producer)).base_offset == 0
-        topics = [{"name": topic.name, "partitions": [{"partition_index": 0, "offset": 1}]}]
-        client.ask("delete_records", 2, topics=topics, timeout=timedelta(seconds=30))
+        delete_records(client, topic, 1)
         assert client.list_offset(topic, EARLIEST).offset == 1
         gap = client.produce(topic, encode_batch([b"x"], base_sequence=2, **producer))
         assert gap.error_code == ErrorCode.out_of_order_sequence_number

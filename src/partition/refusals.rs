@@ -116,29 +116,12 @@ fn follows(later: i32, earlier: i32) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::HEADER_LEN;
 
     const ID: LogId = LogId { topic: uuid::Uuid::nil(), partition: 0 };
 
-    fn header(producer_id: i64, producer_epoch: i16, base_sequence: i32) -> BatchHeader {
-        BatchHeader {
-            base_offset: 0,
-            length: HEADER_LEN as _,
-            leader_epoch: 0,
-            crc: 0,
-            attributes: 0,
-            last_offset_delta: 0,
-            base_timestamp: 0,
-            max_timestamp: 0,
-            producer_id,
-            producer_epoch,
-            base_sequence,
-            record_count: 1,
-        }
-    }
-
     #[test]
     fn only_four_batches_soon_behind_one_that_will_be_sent_again_are_stragglers() {
+        let header = BatchHeader::of_producer;
         let (concurrent, retriable) = (ResponseError::ConcurrentTransactions, PartitionError::NotLeader);
         for (error, refused, sent, now_ms, expected) in [
             (&retriable, 10, header(7, 3, 12), 0, 4),
@@ -161,7 +144,9 @@ mod tests {
     #[test]
     fn invented_ids_take_bounded_memory() {
         let mut refusals = Refusals::default();
-        (0..3 * MAX_REFUSALS as i64).for_each(|id| refusals.note(ID, &header(id, 0, 0), &PartitionError::NotLeader, 0));
+        for id in 0..3 * MAX_REFUSALS as i64 {
+            refusals.note(ID, &BatchHeader::of_producer(id, 0, 0), &PartitionError::NotLeader, 0);
+        }
         assert!(refusals.last.len() <= MAX_REFUSALS);
     }
 }

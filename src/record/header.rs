@@ -33,6 +33,27 @@ pub struct BatchHeader {
     pub record_count: i32,
 }
 
+#[cfg(test)]
+impl BatchHeader {
+    /// For tests that need no bytes: one record, with zeros for all else.
+    pub(crate) fn of_producer(producer_id: i64, producer_epoch: i16, base_sequence: i32) -> Self {
+        Self {
+            base_offset: 0,
+            length: 0,
+            leader_epoch: 0,
+            crc: 0,
+            attributes: 0,
+            last_offset_delta: 0,
+            base_timestamp: 0,
+            max_timestamp: 0,
+            producer_id,
+            producer_epoch,
+            base_sequence,
+            record_count: 1,
+        }
+    }
+}
+
 #[inline]
 fn field<const N: usize>(header: &[u8; HEADER_LEN], at: usize) -> [u8; N] {
     std::array::from_fn(|i| header[at + i])

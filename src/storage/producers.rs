@@ -281,20 +281,8 @@ mod tests {
     use crate::storage::transactions::OpenTransaction;
 
     fn header(producer_id: i64, producer_epoch: i16, base_sequence: i32, base_offset: i64) -> BatchHeader {
-        BatchHeader {
-            base_offset,
-            length: 100,
-            leader_epoch: 0,
-            crc: 0,
-            attributes: 0,
-            last_offset_delta: 1,
-            base_timestamp: 0,
-            max_timestamp: 0,
-            producer_id,
-            producer_epoch,
-            base_sequence,
-            record_count: 2,
-        }
+        let one = BatchHeader::of_producer(producer_id, producer_epoch, base_sequence);
+        BatchHeader { base_offset, length: 100, last_offset_delta: 1, record_count: 2, ..one }
     }
 
     #[test]

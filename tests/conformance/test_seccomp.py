@@ -22,7 +22,7 @@ def test_a_cluster_makes_no_call_that_the_profile_refuses(make_cluster, cleanup,
     places = {node_id: {"wrapper": [*LOADER, tmp_path / "strict.json"]} for node_id in (1, 2)}
     cluster = make_cluster(size=2, places=places | {2: {"wrapper": [*LOADER, PROFILE]}}).start()
     for broker in cluster.running():
-        assert "Seccomp:\t2" in Path(f"/proc/{broker.process.pid}/status").read_text()
+        assert broker.status("Seccomp") == "2"
 
     cli, admin = Cli(cluster, cleanup, tmp_path), ["--admin", f"127.0.0.1:{cluster[1].admin_port}"]
     topic = cluster.create_topic({"cleanup.policy": "compact", "segment.bytes": 1 << 20}, assignment=[[1, 2]])

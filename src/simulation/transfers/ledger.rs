@@ -35,20 +35,7 @@ impl Content {
             Self::Leg(Leg { producer, .. }) => (TRANSACTIONAL, producer.id, producer.epoch, 0),
             Self::Marker(marker) => (TRANSACTIONAL | CONTROL, marker.producer_id, marker.producer_epoch, -1),
         };
-        BatchHeader {
-            base_offset,
-            length: 0,
-            leader_epoch: 0,
-            crc: 0,
-            attributes,
-            last_offset_delta: 0,
-            base_timestamp: 0,
-            max_timestamp: 0,
-            producer_id,
-            producer_epoch,
-            base_sequence,
-            record_count: 1,
-        }
+        BatchHeader { base_offset, attributes, ..BatchHeader::of_producer(producer_id, producer_epoch, base_sequence) }
     }
 }
 
