@@ -1,5 +1,6 @@
 //! A whole batch, borrowed from a request, a cache or a segment.
 
+use super::checksum::crc32c;
 use super::header::CHECKED_FROM;
 use super::inflate::decompress;
 use super::{BatchError, BatchHeader, Codec, HEADER_LEN, Records};
@@ -39,7 +40,7 @@ impl<'a> Batch<'a> {
 
     #[inline]
     pub fn verify_crc(&self) -> Result<(), BatchError> {
-        let (stored, computed) = (self.header.crc, crc32c::crc32c(&self.bytes[CHECKED_FROM..]));
+        let (stored, computed) = (self.header.crc, crc32c(&self.bytes[CHECKED_FROM..]));
         if stored == computed { Ok(()) } else { Err(BatchError::Crc { stored, computed }) }
     }
 

@@ -1,5 +1,6 @@
 //! The fixed-size header at the start of every batch.
 
+use super::checksum::{crc32c, crc32c_append};
 use super::{BatchError, Codec};
 
 pub const HEADER_LEN: usize = 61;
@@ -111,7 +112,7 @@ impl BatchHeader {
     /// Makes the length and the CRC agree with the other fields and with `body`, the bytes after the header.
     pub fn seal(&mut self, body: &[u8]) {
         self.length = i32::try_from(HEADER_LEN - LENGTH_END + body.len()).expect("a batch is smaller than 2 GiB");
-        self.crc = crc32c::crc32c_append(crc32c::crc32c(&self.encode()[CHECKED_FROM..]), body);
+        self.crc = crc32c_append(crc32c(&self.encode()[CHECKED_FROM..]), body);
     }
 
     /// The bytes of the whole batch, this header included.

@@ -5,6 +5,7 @@
 
 use bytes::Bytes;
 
+use super::checksum::{crc32c, crc32c_append};
 use super::header::CONTROL;
 use super::inflate::Inflater;
 use super::records::{Records, skim};
@@ -48,7 +49,7 @@ impl Trace {
     pub fn of(batch: &Batch) -> Self {
         let header = batch.header();
         let is_untouched = header.is_whole() && header.delete_horizon().is_none();
-        let checksum = || crc32c::crc32c_append(crc32c::crc32c(&header.base_timestamp.to_be_bytes()), batch.body());
+        let checksum = || crc32c_append(crc32c(&header.base_timestamp.to_be_bytes()), batch.body());
         Self {
             base_offset: header.base_offset,
             next_offset: header.next_offset(),

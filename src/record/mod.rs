@@ -4,6 +4,7 @@
 pub(crate) mod allocations;
 mod batch;
 mod builder;
+mod checksum;
 mod codec;
 mod header;
 mod imported;
@@ -20,6 +21,7 @@ mod varint;
 
 pub use batch::{Batch, batches};
 pub use builder::BatchBuilder;
+pub(crate) use checksum::{crc32c, crc32c_append};
 pub use codec::Codec;
 pub use header::{BatchHeader, HEADER_LEN};
 pub(crate) use imported::{MAX_IMPORTED_OFFSET, Origin, Trace};

@@ -11,6 +11,7 @@ use super::segment::{Segment, SegmentInfo};
 use super::state::{Facts, LogId, LogState};
 use super::store::LogSegment;
 use super::{Log, StorageError, Store, sense};
+use crate::record::crc32c;
 use crate::runtime::{AlignedBuf, align_down, read_file, replace_file};
 
 const MAGIC: &[u8; 8] = b"CLCHECK1";
@@ -65,7 +66,7 @@ impl CheckpointWriter {
         self.bytes.extend_with_zeros(12);
         let at = self.bytes.len();
         fill(&mut self.bytes);
-        let (len, crc) = ((self.bytes.len() - at) as u64, crc32c::crc32c(&self.bytes[at..]));
+        let (len, crc) = ((self.bytes.len() - at) as u64, crc32c(&self.bytes[at..]));
         self.bytes[at - 12..at - 4].copy_from_slice(&len.to_le_bytes());
         self.bytes[at - 4..at].copy_from_slice(&crc.to_le_bytes());
     }
@@ -200,5 +201,5 @@ impl Store {
 
 fn take_frame<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     let (len, crc) = (bytes.try_get_u64_le().ok()?, bytes.try_get_u32_le().ok()?);
-    bytes.split_off(..len as usize).filter(|frame| crc32c::crc32c(frame) == crc)
+    bytes.split_off(..len as usize).filter(|frame| crc32c(frame) == crc)
 }

@@ -3,7 +3,7 @@
 use bytes::{Buf, BufMut};
 
 use super::segment::SegmentInfo;
-use crate::record::BatchHeader;
+use crate::record::{BatchHeader, crc32c};
 use crate::runtime::AlignedBuf;
 
 const MAGIC: &[u8; 8] = b"CLINDEX1";
@@ -139,7 +139,7 @@ impl Index {
             bytes.put_u64_le(point.position);
             bytes.put_i64_le(point.timestamp_before);
         }
-        bytes.put_u32_le(crc32c::crc32c(&bytes));
+        bytes.put_u32_le(crc32c(&bytes));
         let mut file = AlignedBuf::with_capacity(bytes.len());
         file.extend_from_slice(&bytes);
         file.pad_to_block();
@@ -156,7 +156,7 @@ impl Index {
         let count = rest.try_get_u32_le().ok()? as usize;
         let (points, mut trailer) = rest.split_at_checked(count * POINT_BYTES)?;
         let checked = &file[..file.len() - trailer.len()];
-        if trailer.try_get_u32_le().ok()? != crc32c::crc32c(checked) {
+        if trailer.try_get_u32_le().ok()? != crc32c(checked) {
             return None;
         }
         let point = |mut bytes: &[u8]| Point {

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use super::checkpoint::{CheckpointWriter, Summary, checkpoint_path};
 use super::journal::{JournalStart, journal_number};
 use super::{Limits, StorageError, Store, sense};
+use crate::record::crc32c;
 use crate::runtime::{AlignedBuf, Clock, Disk, read_file, replace_file};
 
 pub(super) const JOURNALS: &str = "__journal";
@@ -41,7 +42,7 @@ async fn sign_of_use(disk: &dyn Disk, data_dir: &Path) -> Result<Option<String>,
 ///
 /// It goes by name, not by id, so that one shard orders a deleted topic's directory before its successor's.
 pub fn owner_shard(topic: &str, partition: i32, shards: usize) -> usize {
-    (crc32c::crc32c(topic.as_bytes()) as usize + partition.unsigned_abs() as usize) % shards
+    (crc32c(topic.as_bytes()) as usize + partition.unsigned_abs() as usize) % shards
 }
 
 /// Shard `n` keeps its journal in `__journal/<generation>/<n>`.
@@ -122,7 +123,7 @@ impl Layout {
 
     fn describe(&self) -> String {
         let text = format!("generation={}\nshards={}\n", self.generation, self.shards);
-        format!("{text}crc={}\n", crc32c::crc32c(text.as_bytes()))
+        format!("{text}crc={}\n", crc32c(text.as_bytes()))
     }
 
     pub(super) async fn read(disk: &dyn Disk, data_dir: &Path) -> Result<Option<Self>, StorageError> {

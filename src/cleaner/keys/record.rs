@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::entry::{Entry, NO_POSITION};
 use super::workspace::LazyFile;
 use super::{Latest, Workspace};
-use crate::record::{BatchError, batches};
+use crate::record::{BatchError, batches, crc32c};
 use crate::runtime::{BLOCK, align_down};
 use crate::storage::Aborted;
 
@@ -31,7 +31,7 @@ pub async fn read_alone(workspace: &Workspace, segment: &LazyFile, entry: Entry,
     if end > bytes.len() {
         bytes = read(end - skipped).await?;
     }
-    if crc32c::crc32c(bytes.get(skipped..end)?) != entry.crc {
+    if crc32c(bytes.get(skipped..end)?) != entry.crc {
         return None;
     }
     // After the attributes come the timestamp and the offset, as differences from the batch's.

@@ -13,6 +13,7 @@ use super::cache::Slot;
 use super::entry::{ENTRY_BYTES, Entry, KeyHasher};
 use super::workspace::LazyFile;
 use super::{KeyError, Workspace, filter};
+use crate::record::{crc32c, crc32c_append};
 use crate::runtime::{BLOCK, align_down};
 use crate::storage::{LogId, SegmentInfo};
 
@@ -57,7 +58,7 @@ const fn summary_len(entries: usize) -> usize {
 }
 
 pub fn checksum(salt: u32, position: u64, bytes: &[u8]) -> [u8; CRC_BYTES] {
-    crc32c::crc32c_append(salt.wrapping_add((position / BLOCK as u64) as u32), bytes).to_le_bytes()
+    crc32c_append(salt.wrapping_add((position / BLOCK as u64) as u32), bytes).to_le_bytes()
 }
 
 /// The footer's length and checksum, and the length of the blocks that it takes.
@@ -72,7 +73,7 @@ impl Footer {
     fn parse(end: &[u8]) -> Option<Self> {
         let (len, crc, padded) = trailer(end)?;
         let bytes = &end[end.len().checked_sub(padded)?..][..len];
-        let footer: Self = postcard::from_bytes(Some(bytes).filter(|bytes| crc32c::crc32c(bytes) == crc)?).ok()?;
+        let footer: Self = postcard::from_bytes(Some(bytes).filter(|bytes| crc32c(bytes) == crc)?).ok()?;
         (footer.groups.len() == footer.entries.div_ceil(GROUP_ENTRIES)).then_some(footer)
     }
 }

@@ -1,7 +1,7 @@
 //! Turning batches into entries.
 
 use super::entry::{Entry, KeyHasher, NO_POSITION};
-use crate::record::{BatchError, Codec, HEADER_LEN, batches};
+use crate::record::{BatchError, Codec, HEADER_LEN, batches, crc32c};
 use crate::storage::Aborted;
 
 /// A scan stops after decompressing this much, so that others get their turn on the decoder.
@@ -46,7 +46,7 @@ pub fn scan(
                         break 'batches;
                     }
                     let (position, crc) = match position.and_then(|position| u32::try_from(position).ok()) {
-                        Some(position) => (position, crc32c::crc32c(record.raw())),
+                        Some(position) => (position, crc32c(record.raw())),
                         None => (NO_POSITION, 0),
                     };
                     let (offset, timestamp) = (record.offset, record.timestamp);

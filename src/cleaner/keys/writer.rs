@@ -9,6 +9,7 @@ use super::filter;
 use super::run::{
     BLOCK_ENTRIES, CRC_BYTES, Footer, GROUP_BYTES, GROUP_ENTRIES, MAGIC, Subject, TRAILER_BYTES, checksum,
 };
+use crate::record::crc32c;
 use crate::runtime::{AlignedBuf, BLOCK, Disk, File, OpenMode};
 
 pub struct RunWriter {
@@ -40,7 +41,7 @@ impl RunWriter {
         out.extend_from_slice(&footer);
         pad_but_for(&mut out, TRAILER_BYTES);
         out.extend_from_slice(&(footer.len() as u32).to_le_bytes());
-        out.extend_from_slice(&crc32c::crc32c(&footer).to_le_bytes());
+        out.extend_from_slice(&crc32c(&footer).to_le_bytes());
         out.extend_from_slice(MAGIC);
         self.write(out).await?;
         Ok(self.footer)

@@ -8,6 +8,8 @@
 
 use std::ops::Range;
 
+use crate::record::{crc32c, crc32c_append};
+
 pub const BLOCK: usize = 4096;
 const MAGIC: &[u8; 8] = b"CLANEMET";
 const VERSION: u32 = 1;
@@ -49,7 +51,7 @@ impl Salt {
 
     pub fn header(self) -> Vec<u8> {
         let mut block = [&MAGIC[..], &VERSION.to_le_bytes(), &self.0].concat();
-        block.extend(crc32c::crc32c(&block).to_le_bytes());
+        block.extend(crc32c(&block).to_le_bytes());
         block.resize(BLOCK, 0);
         block
     }
@@ -80,7 +82,7 @@ impl Salt {
 
 fn checksum(offset: usize, payload: &[u8]) -> u32 {
     let place = [(offset as u64).to_le_bytes(), (payload.len() as u64).to_le_bytes()];
-    crc32c::crc32c_append(crc32c::crc32c(place.as_flattened()), payload)
+    crc32c_append(crc32c(place.as_flattened()), payload)
 }
 
 fn u32_at(file: &[u8], offset: usize) -> Option<u32> {
@@ -89,7 +91,7 @@ fn u32_at(file: &[u8], offset: usize) -> Option<u32> {
 
 fn read_header(file: &[u8]) -> Option<(u32, Salt)> {
     let fields = file.get(..HEADER_FIELDS)?;
-    if !fields.starts_with(MAGIC) || crc32c::crc32c(fields) != u32_at(file, HEADER_FIELDS)? {
+    if !fields.starts_with(MAGIC) || crc32c(fields) != u32_at(file, HEADER_FIELDS)? {
         return None;
     }
     Some((u32_at(fields, MAGIC.len())?, Salt(*fields.last_chunk()?)))
@@ -196,7 +198,7 @@ mod tests {
     fn another_version_is_told_from_damage() {
         let (mut file, _) = sample();
         file[MAGIC.len()] = 2;
-        let checksum = crc32c::crc32c(&file[..HEADER_FIELDS]);
+        let checksum = crc32c(&file[..HEADER_FIELDS]);
         file[HEADER_FIELDS..HEADER_FIELDS + 4].copy_from_slice(&checksum.to_le_bytes());
         assert_eq!(parse(&file).err(), Some(Fault::Version(2)));
     }

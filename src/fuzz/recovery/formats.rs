@@ -4,9 +4,8 @@ use std::ops::Range;
 use std::path::Path;
 
 use bytes::Buf;
-use crc32c::{crc32c, crc32c_append};
 
-use crate::record::{BatchHeader, HEADER_LEN, batches};
+use crate::record::{BatchHeader, HEADER_LEN, batches, crc32c, crc32c_append};
 use crate::runtime::BLOCK;
 
 const MAGIC: usize = 8;

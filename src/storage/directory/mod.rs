@@ -14,6 +14,7 @@ use uuid::Uuid;
 pub use self::inspect::lock_to_read;
 pub use self::set_aside::damaged_name;
 use super::layout::JOURNALS;
+use crate::record::crc32c;
 
 const FORMAT_VERSION: u32 = 1;
 const IDENTITY: &str = "corelane.properties";
@@ -47,7 +48,7 @@ impl Identity {
     }
 
     fn checksum(&self) -> u32 {
-        crc32c::crc32c(self.checked_lines().as_bytes())
+        crc32c(self.checked_lines().as_bytes())
     }
 }
 

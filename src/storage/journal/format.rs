@@ -1,8 +1,8 @@
 //! The framing of a journal file: a header block, then rounds, each padded to whole blocks.
 
 use bytes::{Buf, BufMut, Bytes};
-use crc32c::{crc32c, crc32c_append};
 
+use crate::record::{crc32c, crc32c_append};
 use crate::runtime::{AlignedBuf, BLOCK};
 
 const MAGIC: &[u8; 8] = b"CLJOURN1";

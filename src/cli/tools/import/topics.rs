@@ -19,6 +19,7 @@ use crate::cli::tools::position::Position;
 use crate::cli::tools::wire::{Partition, TIMEOUT_MS, by_leader, text, topic_name};
 use crate::client::{Cluster, Error, Result, check};
 use crate::cluster::is_internal_topic;
+use crate::record::crc32c;
 use crate::runtime::now_ms;
 
 const DESCRIBED_AT_ONCE: usize = 200;
@@ -106,7 +107,7 @@ impl Importer {
         if known.is_some_and(|copy| copy.partitions.len() == partitions && copy.settings == settings) {
             return Ok(());
         }
-        let origin = crc32c::crc32c(&[self.source_id.as_bytes(), id.as_bytes(), name.as_bytes()].concat());
+        let origin = crc32c(&[self.source_id.as_bytes(), id.as_bytes(), name.as_bytes()].concat());
         // A partition that is being moved has more for a while.
         let replicas = topic.partitions.iter().map(|it| it.replica_nodes.len()).min().unwrap_or(1) as i16;
         let chosen = self.options.replication_factor;
