@@ -81,10 +81,15 @@ def test_a_batch_inside_a_damaged_record_is_not_taken_for_one_of_the_log(pair, d
 
 @pytest.mark.parametrize("finder", ["a consumer that asks again", "a key lookup"])
 def test_damage_that_no_ordinary_read_checks_is_repaired(pair, finder):
-    topic = stopped_with(pair, b"abcdefg")
+    # The cleaner looks for work at a start, and would find the damage first.
+    topic = stopped_with(pair, b"abcdefg", {"min.compaction.lag.ms": 3_600_000})
     pair[1].stop()
     flip(pair[1].segments(topic)[0], 500_000)
     pair.start(1).start().await_isr(topic)
+    if finder == "a consumer that asks again":
+        with pair[1].connect() as client:
+            # A first reader's bytes would be checked at once.
+            wait_until(lambda: client.fetch(topic, 0, partition_max_bytes=1) and pair[1].has_spliced(), "a splice")
 
     def ask():
         if finder == "a key lookup":

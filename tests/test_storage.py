@@ -71,6 +71,18 @@ def test_old_segments_are_served_from_any_offset_with_any_limit(make_broker, cra
     assert [message.value() for message in clients.consume(broker, topic)] == values
 
 
+def test_a_sealed_segment_is_spliced_from_its_second_reader_on(make_broker):
+    broker, values = make_broker().start(), random_values(100, 100_000)
+    with broker.connect() as raw:
+        topic = raw.create_topic(SMALL_SEGMENTS)
+        fill(raw, topic, values)
+    with broker.restart().connect() as raw:
+        wait_until(lambda: raw.list_offset(topic).offset == len(values), "the partition to be served")
+        for is_second in [False, True]:
+            assert raw.read_values(topic, partition_max_bytes=250_000) == values
+            assert broker.has_spliced() == is_second
+
+
 def test_one_answer_mixes_disk_and_memory_and_shards(make_broker):
     broker, old = make_broker().start(), {partition: random_values(20, 200_000, partition) for partition in range(4)}
     with broker.connect() as raw:

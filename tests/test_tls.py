@@ -99,7 +99,9 @@ def test_sealed_segments_are_encrypted_too_and_pipelined_requests_all_answered(m
     assert len(broker.segments(topic)) > 5
     with connect(door, authority) as client:
         client.await_topic(topic)
-        assert client.read_values(topic, partition_max_bytes=8 << 20) == values
+        # Without TLS, the second reading would be spliced.
+        for _ in range(2):
+            assert client.read_values(topic, partition_max_bytes=8 << 20) == values
         client.socket.sendall(API_VERSIONS * 3000)
         answers = client.socket.makefile("rb")
         assert {answers.read(int.from_bytes(answers.read(4)))[:6] for _ in range(3000)} == {b"\0\0\0\7\0\0"}

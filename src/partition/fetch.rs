@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use super::{Alarm, Isolation, Partition, PartitionError, Partitions};
 use crate::metrics::count_partition_reads;
-use crate::runtime::in_background;
+use crate::runtime::{in_background, yield_now};
 use crate::storage::{AbortedTransaction, LogId, ReadLimits, Records};
 
 /// A region's last offset is not always known. Rather than list more aborted transactions than this for one, the
 /// records are read.
 const MAX_ABORTED_FOR_REGION: usize = 4096;
+const LONG_READ_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub struct PartitionFetch {
@@ -140,7 +141,12 @@ impl Partitions {
                     }
                     partition.fetch(fetch, &mut allowance).await
                 };
-                results.push(read.await);
+                let result = read.await;
+                // What was read ahead comes without a wait, and its checksums take time.
+                if result.as_ref().is_ok_and(|fetched| fetched.records.len() >= LONG_READ_BYTES) {
+                    yield_now().await;
+                }
+                results.push(result);
             }
             results
         })

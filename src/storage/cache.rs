@@ -74,6 +74,11 @@ impl Store {
         self.tail_memory.get().saturating_sub(self.offline_tail_bytes.get())
     }
 
+    /// Whether caches must give way, so that producers need not wait.
+    pub(super) fn is_short_of_memory(&self) -> bool {
+        self.online_tail_bytes() > self.limits.tail_bytes * 3 / 4
+    }
+
     fn count_offline_tails(&self) {
         let mut logs = self.offline_logs.borrow_mut();
         logs.retain(|_, log| log.is_offline() && !log.is_deleted());
@@ -168,7 +173,7 @@ impl Store {
     pub(super) fn trim_caches(&self) {
         let long_ago = self.clock.now_ms() - self.limits.idle_ms;
         let (limits, cache_limit) = (&self.limits, self.tail_cache_limit());
-        let too_heavy = |cached| cached > cache_limit || self.online_tail_bytes() > limits.tail_bytes * 3 / 4;
+        let too_heavy = |cached| cached > cache_limit || self.is_short_of_memory();
         self.caches.tails.trim(too_heavy, long_ago, |segment, &(ref log, position)| {
             // Journal entries are made from the tail.
             let unjournaled = log.upgrade().and_then(|log| log.unjournaled.get());
@@ -190,6 +195,7 @@ impl Store {
             },
         );
         self.trim_files(long_ago);
+        self.trim_read_ahead();
         self.count_offline_tails();
         self.room_made.notify();
     }

@@ -44,6 +44,7 @@ impl Store {
     fn is_idle(&self) -> bool {
         self.unsettled.borrow().is_empty()
             && self.caches.is_empty()
+            && self.read_ahead.is_empty()
             && self.to_sweep.borrow().is_empty()
             && self.full.borrow().is_none()
             && !self.journal.needs_mark()

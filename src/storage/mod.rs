@@ -25,6 +25,7 @@ mod prefetch;
 mod producer_limit;
 mod producers;
 mod read;
+mod read_ahead;
 mod recovery;
 mod replace;
 mod replay;
@@ -35,6 +36,7 @@ mod sense;
 #[cfg(any(test, fuzzing))]
 pub mod simulation;
 mod space;
+mod splice;
 mod state;
 mod store;
 mod sweep;
@@ -43,6 +45,7 @@ mod tail;
 mod tests;
 mod transactions;
 mod trim;
+mod walk;
 
 pub use aborted::{Aborted, AbortedTransaction};
 pub use cleaning::Cleaning;

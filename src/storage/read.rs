@@ -1,4 +1,4 @@
-//! Reading a log: from memory at its end, by splice from sealed segments, and otherwise by checked direct reads.
+//! Reading a log: from memory at its end, and otherwise by checked direct reads or by splice.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -8,6 +8,7 @@ use tokio::sync::MutexGuard;
 
 use super::index::{Index, Point};
 use super::segment::{Segment, SegmentInfo};
+use super::walk::Walk;
 use super::{Log, MISPLACED, ReadError, StorageError, Store};
 use crate::record::{Batch, BatchHeader, HEADER_LEN};
 use crate::runtime::{BLOCK, FileRegion, align_down, align_up};
@@ -150,54 +151,72 @@ impl Log {
         offset: i64,
         limits: ReadLimits,
     ) -> Result<Records, StorageError> {
-        let (start, first) = self.locate(segment, offset).await?;
+        let store = self.store();
+        let ahead = store.read_ahead.bytes_for(segment, offset).await;
+        let located = match &ahead {
+            Some((from, bytes)) => Walk::new(self, segment, (offset, *from)).having(bytes.clone()).find(offset).await,
+            None => self.locate(segment, offset).await,
+        };
+        // What was read ahead serves once, so that a reader who meets damage in it gets a new read the next time.
+        let (start, first) = located.inspect_err(|_| store.read_ahead.forget(segment, offset))?;
         let Some(room) = room_for(&first, limits) else { return Ok(nothing_fits(&first, limits)) };
+        store.read_ahead.forget(segment, offset);
         if !self.is_believable(segment, start, &first).await {
             return Err(StorageError::damaged(&self.segment_path(segment), start, MISPLACED));
         }
-        let (info, store) = (segment.info.get(), self.store());
         store.note_cache_miss(segment);
-        let mut end = info.size.min(start + room);
-        let committed = info.sealed && segment.durable.get() == info.size && info.end <= limits.below;
-        // A client that asks for the same bytes again may have found a wrong checksum, or missed the file's end.
-        let (spliced_from, spliced_to) = segment.spliced.get();
-        if limits.splice
-            && committed
-            && !(spliced_from..spliced_to).contains(&start)
-            && self.state.borrow().facts.staged.is_empty()
-            && end - start >= store.limits.splice_bytes
-            && !self.is_damaged(segment)
-            && let path = self.segment_path(segment)
-            && let Some(file) =
-                store.disk.open_for_splice(&path).await.map_err(|error| StorageError::unreadable(&path, error))?
+        let (info, is_for_splicing) = (segment.info.get(), segment.is_for_splicing(start, limits));
+        if is_for_splicing
+            && let Some((region, next)) = self.region(segment, start..info.size.min(start + room)).await?
         {
-            // Ending on a known boundary spares the client a partial batch, and the next read a search.
-            let boundary = segment.index.borrow().last_within(limits.below, end);
-            let mut next = info.end;
-            if let Some(point) = boundary.filter(|point| end < info.size && point.position > start) {
-                (next, end) = (point.offset, point.position);
-            }
-            segment.spliced.set((start, end));
-            let region = FileRegion { file, position: start, len: (end - start) as usize };
-            return Ok(Records {
-                pieces: Vec::new(),
-                region: Some(region),
-                more: end < info.size || info.end < limits.below,
-                next,
-                first_batch: first.size(),
-            });
+            let more = start + (region.len as u64) < info.size || info.end < limits.below;
+            return Ok(Records { pieces: Vec::new(), region: Some(region), more, next, first_batch: first.size() });
         }
-        // With the header after the last batch, which vouches for its offset.
-        let ahead = info.size.min(end + HEADER_LEN as u64);
-        let bytes = self.read_ahead(segment, start..start + first.size() as u64, ahead).await?;
+        let first_end = start + first.size() as u64;
+        let mut end = self.end_of_whole_batches(segment, start, room).max(first_end);
+        let bytes = match ahead {
+            Some((from, bytes))
+                if from == start && start + bytes.len() as u64 >= with_next_header(segment, first_end) =>
+            {
+                // The reader may ask for more than it did before.
+                if start + (bytes.len() as u64) < with_next_header(segment, end) {
+                    end = first_end.max(start + (bytes.len() - HEADER_LEN) as u64);
+                }
+                bytes
+            }
+            _ => self.read_up_to(segment, start..first_end, with_next_header(segment, end)).await?,
+        };
+        let (next, len) = self.sound_batches(segment, &bytes, start..end, first.base_offset..limits.below)?;
+        let resume_at = start + len as u64;
+        segment.read_hint.set(Some((next, resume_at)));
+        if !is_for_splicing
+            && let Ok(following) = BatchHeader::parse(&bytes[len..])
+            && let Some(room) = room_for(&following, limits)
+        {
+            let end = self.end_of_whole_batches(segment, resume_at, room);
+            store.read_ahead_of(self, segment, next, resume_at..with_next_header(segment, end));
+        }
+        let pieces = vec![bytes.slice(..len)];
+        Ok(Records { pieces, region: None, more: next < limits.below, next, first_batch: first.size() })
+    }
+
+    /// Verifies the batches in `range`, with which `bytes` begin, for as long as they begin among `offsets`. Gives the
+    /// offset after the last that passed, and the length of all that did.
+    fn sound_batches(
+        &self,
+        segment: &Segment,
+        bytes: &[u8],
+        range: Range<u64>,
+        offsets: Range<i64>,
+    ) -> Result<(i64, usize), StorageError> {
         let overlaps_next = |header: &BatchHeader, at: usize| {
             BatchHeader::parse(&bytes[at + header.size()..]).is_ok_and(|after| after.base_offset < header.next_offset())
         };
-        let (mut next, mut len, wanted) = (first.base_offset, 0, bytes.len().min((end - start) as usize));
+        let (mut next, mut len, wanted) = (offsets.start, 0, bytes.len().min((range.end - range.start) as usize));
         while len + HEADER_LEN <= wanted {
-            match self.checked_batch(segment, &bytes[len..wanted], start + len as u64, next) {
+            match self.checked_batch(segment, &bytes[len..wanted], range.start + len as u64, next) {
                 Ok(Some(header)) if header.base_offset > next && overlaps_next(&header, len) => break,
-                Ok(Some(header)) if header.base_offset < limits.below => {
+                Ok(Some(header)) if header.base_offset < offsets.end => {
                     (next, len) = (header.next_offset(), len + header.size())
                 }
                 // The batches before the damage are still served; the read that begins at it fails.
@@ -205,14 +224,17 @@ impl Log {
                 _ => break,
             }
         }
-        segment.read_hint.set(Some((next, start + len as u64)));
-        Ok(Records {
-            pieces: vec![bytes.slice(..len)],
-            region: None,
-            more: next < limits.below,
-            next,
-            first_batch: first.size(),
-        })
+        Ok((next, len))
+    }
+
+    /// No batch that fits into `room` after `start` ends later. The index spares a read most of one that does not fit.
+    fn end_of_whole_batches(&self, segment: &Segment, start: u64, room: u64) -> u64 {
+        let end = segment.size().min(start + room);
+        let last_point = segment.index.borrow().last_within(i64::MAX, end);
+        match last_point.filter(|point| end < segment.size() && point.position > start) {
+            Some(point) => end.min(point.position + self.store().limits.index_interval),
+            None => end,
+        }
     }
 
     /// The verified header of the batch that begins `bytes`, or `None` if the batch is not all there.
@@ -328,7 +350,7 @@ impl Log {
     }
 
     /// The bytes of `needed`, and those up to `ahead` that can be read: a fault may lie between.
-    pub(super) async fn read_ahead(
+    pub(super) async fn read_up_to(
         &self,
         segment: &Rc<Segment>,
         needed: Range<u64>,
@@ -346,7 +368,7 @@ impl Log {
     /// From a header on, at most `len` bytes.
     pub(super) async fn read_window(&self, segment: &Rc<Segment>, from: u64, len: u64) -> Result<Bytes, StorageError> {
         let size = segment.size();
-        self.read_ahead(segment, from..size.min(from + HEADER_LEN as u64), size.min(from + len)).await
+        self.read_up_to(segment, from..size.min(from + HEADER_LEN as u64), size.min(from + len)).await
     }
 
     pub fn max_timestamp(&self) -> Option<i64> {
@@ -404,6 +426,11 @@ fn search_start(segment: &Segment, offset: i64) -> Option<(i64, u64)> {
     }
 }
 
+/// The header after a batch vouches for that batch's offset, which no checksum covers.
+fn with_next_header(segment: &Segment, end: u64) -> u64 {
+    segment.size().min(end + HEADER_LEN as u64)
+}
+
 /// How many bytes a read that begins with `first` may return, unless it may return none.
 fn room_for(first: &BatchHeader, limits: ReadLimits) -> Option<u64> {
     let fits = first.base_offset < limits.below && (limits.at_least_one || first.size() <= limits.max_bytes);
@@ -412,60 +439,4 @@ fn room_for(first: &BatchHeader, limits: ReadLimits) -> Option<u64> {
 
 fn nothing_fits(first: &BatchHeader, limits: ReadLimits) -> Records {
     Records { more: first.base_offset < limits.below, ..Records::default() }
-}
-
-/// Goes from header to header, reading an index interval at a time.
-struct Walk<'a> {
-    log: &'a Log,
-    segment: &'a Rc<Segment>,
-    window: Bytes,
-    window_at: u64,
-    position: u64,
-    /// The next batch begins at this offset, unless there is a gap.
-    offset: i64,
-    /// The position of the batch before.
-    previous: Option<u64>,
-}
-
-impl<'a> Walk<'a> {
-    fn new(log: &'a Log, segment: &'a Rc<Segment>, (offset, position): (i64, u64)) -> Self {
-        Self { log, segment, window: Bytes::new(), window_at: position, position, offset, previous: None }
-    }
-
-    /// The position and header of the first batch that ends after `offset`.
-    async fn find(mut self, offset: i64) -> Result<(u64, BatchHeader), StorageError> {
-        loop {
-            let (expected, previous) = (self.offset, self.previous);
-            let (position, header) = self.next().await?;
-            if header.next_offset() <= offset {
-                continue;
-            }
-            // Compaction leaves gaps, but so does damage: to the header before, or to this batch's offset, which no
-            // checksum covers. It then overlaps the next.
-            if header.base_offset > expected {
-                if let Some(at) = previous {
-                    let bytes = self.log.read_range(self.segment, at..position).await?;
-                    self.log.checked_batch(self.segment, &bytes, at, i64::MIN)?;
-                }
-                if self.position < self.segment.size() {
-                    self.next().await?;
-                }
-            }
-            return Ok((position, header));
-        }
-    }
-
-    async fn next(&mut self) -> Result<(u64, BatchHeader), StorageError> {
-        let position = self.position;
-        if position + HEADER_LEN as u64 > self.window_at + self.window.len() as u64 {
-            let len = self.log.store().limits.index_interval + HEADER_LEN as u64;
-            self.window = self.log.read_window(self.segment, position, len).await?;
-            self.window_at = position;
-        }
-        let bytes = &self.window[(position - self.window_at) as usize..];
-        let header = self.log.header_in(self.segment, bytes, position, self.offset)?;
-        (self.offset, self.previous) = (header.next_offset(), Some(position));
-        self.position += header.size() as u64;
-        Ok((position, header))
-    }
 }

@@ -137,7 +137,7 @@ impl<'a> Scrub<'a> {
             let ahead = self.info.size.min(position + WINDOW_BYTES);
             self.log.store().clock.yield_now().await;
             self.window =
-                self.log.read_ahead(&self.segment, position..needed, ahead).await.map_err(Miss::Unreadable)?;
+                self.log.read_up_to(&self.segment, position..needed, ahead).await.map_err(Miss::Unreadable)?;
             self.window_at = position;
         }
         Ok(self.window.slice((position - self.window_at) as usize..))

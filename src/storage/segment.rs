@@ -6,6 +6,7 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use super::index::{Index, Point};
+use super::splice::Served;
 use super::tail::Tail;
 use crate::record::BatchHeader;
 use crate::runtime::{File, align_down};
@@ -62,8 +63,7 @@ pub struct Segment {
     pub index_loading: Cell<bool>,
     /// The offset and position at which the last read ended, which is where the next usually begins.
     pub read_hint: Cell<Option<(i64, u64)>>,
-    /// The bytes that were last sent unchecked.
-    pub spliced: Cell<(u64, u64)>,
+    pub served: Cell<Served>,
     /// Bytes below this may have come from the file, so readers verify them even when they are in the tail.
     pub trusted_from: Cell<u64>,
     tail: RefCell<Tail>,
@@ -88,7 +88,7 @@ impl Segment {
             index_saved: Cell::new(info.size),
             index_loading: Cell::new(false),
             read_hint: Cell::new(None),
-            spliced: Cell::new((0, 0)),
+            served: Cell::default(),
             trusted_from: Cell::new(info.size),
             tail: RefCell::default(),
             memory,

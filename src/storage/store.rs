@@ -13,6 +13,7 @@ use tokio::sync::Mutex;
 use super::cache::Caches;
 use super::flush::FLUSH_LANES;
 use super::journal::{Journal, Ticket};
+use super::read_ahead::ReadAhead;
 use super::segment::{Segment, TailMemory};
 use super::space::Reserve;
 use super::state::{Change, LogId, LogState};
@@ -37,6 +38,7 @@ pub struct Store {
     pub(super) offline_tail_bytes: Cell<u64>,
     pub(super) offline_logs: RefCell<BTreeMap<LogId, Rc<Log>>>,
     pub(super) caches: Caches,
+    pub(super) read_ahead: ReadAhead,
     pub(super) unsettled: RefCell<Vec<LogSegment>>,
     pub(super) to_sweep: RefCell<BTreeMap<LogId, Rc<Log>>>,
     pub(super) to_index: RefCell<VecDeque<LogSegment>>,
@@ -87,6 +89,7 @@ impl Store {
             offline_tail_bytes: Cell::new(0),
             offline_logs: RefCell::default(),
             caches: Caches::default(),
+            read_ahead: ReadAhead::new(limits.cache_bytes),
             unsettled: RefCell::default(),
             to_sweep: RefCell::default(),
             to_index: RefCell::default(),
@@ -113,9 +116,9 @@ impl Store {
         futures::join!(self.write_rounds(), self.sync_rounds());
     }
 
-    /// Moves tails to segments, takes checkpoints and removes files. Producers stall unless this runs.
+    /// Moves tails to segments, takes checkpoints, removes files and reads ahead. Producers stall unless this runs.
     pub async fn maintain(self: Rc<Self>) {
-        futures::join!(self.run_maintenance(), self.keep_spare_journal(), self.save_indexes());
+        futures::join!(self.run_maintenance(), self.keep_spare_journal(), self.save_indexes(), self.read_ahead.run());
     }
 
     pub fn data_dir(&self) -> &Path {

@@ -151,6 +151,14 @@ class Broker:
     def open_files(self):
         return len(os.listdir(f"/proc/{self.process.pid}/fd"))
 
+    def has_spliced(self):
+        """A shard keeps the pipes that it has spliced through, and nothing else makes one."""
+        for descriptor in Path(f"/proc/{self.process.pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                if int(descriptor.name) > 2 and os.readlink(descriptor).startswith("pipe:"):
+                    return True
+        return False
+
     def peak_memory(self):
         """The most resident bytes so far."""
         return int(self.status("VmHWM")) * 1024

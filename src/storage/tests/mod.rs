@@ -7,6 +7,7 @@ mod mending;
 mod model;
 mod pacing;
 mod power_cuts;
+mod read_ahead;
 mod rules;
 mod senseless;
 mod transactions;
