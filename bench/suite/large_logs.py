@@ -1,23 +1,15 @@
-"""What stored data costs: deleting it, reading it back cold, and starting with it after a crash."""
+"""What stored data costs: deleting it, and starting with it after a crash."""
 
-import os
-import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
 
-import references
 import wire
 from broker import Broker, Failure
-from figures import against, cpu, mid, mid_if_any, note_saturation, plot
+from figures import cpu, mid, mid_if_any, plot
 from lab import Lab, Report
-from loads import BULK, UNCHECKED, UNTIL_FULL
+from loads import BULK, PARTITIONS, STEADY, UNCHECKED, UNTIL_FULL
 from peer import Peer, come_to_rest, running_peer
 from results import CORELANE, SHIPPED, Cpu, Row, Target
-
-PARTITIONS = 16
-STEADY = f"--producers 4 --partitions {PARTITIONS} --record-size 1K --batch-records 16 --full-requests {UNCHECKED}"
-# It then has the core only while the producers' generator sleeps, and adds nothing to their latency.
-WHEN_IDLE = ["chrt", "--idle", "0"]
 
 
 def retention(lab: Lab) -> Iterator[Row]:
@@ -59,72 +51,6 @@ def retention_at(lab: Lab, mib_per_second: int, segment_mib: int, kept_mib: int)
         figure, reference = (mid(runs, "ack_latency_us", percentile) for runs in (during, before))
         yield Row(f"{title}, {name} ack", figure, "µs", earlier, reference, target, cpu(during))
     yield Row(f"{title}, deleted in segments of {segment_mib} MiB", mid(during, "deleted_mib"), "MiB")
-
-
-def evict(lab: Lab, broker: Broker, topic: str) -> None:
-    """Drops a topic's files from the page cache, which needs no root once they are synced."""
-    lab.output(["sync", "--file-system", str(broker.home)], lab.load_cpu)
-    for segment in (broker.home / "data").glob(f"{topic}-*/*.log"):
-        with segment.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def backlog_turn(lab: Lab, broker: Broker, live: str) -> Callable[[], Report]:
-    """Each run's report is the drain's, with those of the producers `before` and `during` it."""
-    drain = "drain --topic backlog"
-    evict(lab, broker, "backlog")
-    # The backlog lasts at least this long, since it is read no faster with producers than without.
-    seconds = min(lab.bench(broker, drain, None)["seconds"], 5)
-    lab.runs[-1]["warm_up"] = True
-    window = f"{live} --warmup {0.15 * seconds:.3f}s --duration {0.7 * seconds:.3f}s"
-
-    def once() -> Report:
-        evict(lab, broker, "backlog")
-        before = lab.bench(broker, window, None)
-        with lab.background() as background:
-            reading = background.submit(lab.bench, broker, f"{drain} --duration {seconds:.3f}s", None, under=WHEN_IDLE)
-            during = lab.bench(broker, window, None)
-        lab.output(["sync", "--file-system", str(broker.home)], lab.load_cpu)
-        return reading.result() | {"before": before, "during": during}
-
-    return once
-
-
-def backlog(lab: Lab) -> Iterator[Row]:
-    """Reading a backlog of 8 GiB that is in no cache while producers write 20 MiB/s, beside Kafka."""
-    if shutil.which(WHEN_IDLE[0]) is None:
-        lab.note("Skipped the backlog: chrt is not installed.")
-        return
-    size, mib_per_second = ("256M", 4) if lab.quick else ("8G", 20)
-    fill = f"--topic backlog {BULK} {UNCHECKED} {UNTIL_FULL} --max-bytes {size}"
-    live = f"--topic live {STEADY} --rate {mib_per_second * 1024} --spin 0us"
-    with running_peer(lab) as kafka, lab.corelane_broker() as broker:
-        broker.start()
-        lab.bench(broker, fill, None)
-        # This empties its own cache.
-        broker.stop()
-        broker.start()
-        lab.warm_up(broker, live, 1)
-        our_turn, their_turn = backlog_turn(lab, broker, live), None
-        if kafka.broker:
-            lab.bench(kafka.broker, fill, None)
-            kafka.warm_up(live, 10)
-            their_turn = backlog_turn(lab, kafka.broker, live)
-        ours, theirs = lab.in_turn(our_turn, their_turn)
-    lab.note("The backlog is dropped from the page cache before each run. A virtual disk's host may still cache it.")
-
-    title = "Draining a cold backlog"
-    note_saturation(lab, title, ours)
-    yield from against(title, "mib_per_second", "MiB/s", ours, (SHIPPED, theirs, Target("at least", 1.5)))
-    yield Row(title, mid(ours, "mib_per_second"), "MiB/s", "fio", references.sequential_read_mib_per_second(lab))
-    series: dict[str, list[Report]] = {}
-    for name, runs, target in [(CORELANE, ours, Target("at most", 1.5)), (SHIPPED, theirs, None)]:
-        if runs:
-            during, before = ([run[when] for run in runs] for when in ("during", "before"))
-            series |= {name: during, f"{name}, before": before}
-            figure, reference = (mid(reports, "ack_latency_us", "p99") for reports in (during, before))
-            yield Row(f"{title}, p99 ack at {mib_per_second} MiB/s, {name}", figure, "µs", "before", reference, target)
-    plot(lab, f"{title}: acknowledgement of {mib_per_second} MiB/s", series)
 
 
 def crash_turn(lab: Lab, broker: Broker, partitions: int, mib: int) -> Callable[[], Report]:

@@ -11,6 +11,7 @@ from lab import Lab, Report
 from results import Median, Row
 
 LIMIT = "lower of fio and loopback"
+WRITTEN_MIB = 64
 
 
 def has_fio(lab: Lab) -> bool:
@@ -45,21 +46,29 @@ def sequential_write_mib_per_second(lab: Lab) -> float:
     return float(job["write"]["bw_bytes"]) / 2**20
 
 
-def sequential_read_mib_per_second(lab: Lab) -> Median | None:
-    """Direct reads of 1 MiB, eight at a time, of a file that fio writes first."""
-    options = f"--rw=read --ioengine=io_uring --bs=1M --iodepth=8 --size={'64M' if lab.quick else '1G'}"
-    return Median(lab.repeat(lambda: fio(lab, options)["read"]["bw_bytes"] / 2**20)) if has_fio(lab) else None
+def write_fio_file(lab: Lab) -> None:
+    """So that fio's next job overwrites blocks, as the journal does."""
+    with fio_file(lab).open("wb") as file:
+        file.write(os.urandom(2**20) * WRITTEN_MIB)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def overwrite(lab: Lab, seconds: float, options: str) -> Report:
+    runtime = round(lab.seconds(seconds) * 1000)
+    return fio(lab, f"--ioengine=psync {options} --size={WRITTEN_MIB}M --time_based --runtime={runtime}ms")
+
+
+def paced_synced_writes(lab: Lab, mib_per_second: int) -> Report:
+    """Synced direct writes of 16 KiB, one at a time. Time for which one was overdue does not count."""
+    job = overwrite(lab, 3.5, f"--bs=16k --sync=dsync --rate={mib_per_second}m")
+    return {"ack_latency_us": {"p99": job["write"]["clat_ns"]["percentile"]["99.000000"] / 1000}}
 
 
 def write_and_sync_us(lab: Lab) -> float:
     """The median direct write of 4 KiB plus the median fdatasync, on a file that was written before."""
-    mebibytes = 64
-    with fio_file(lab).open("wb") as file:
-        file.write(os.urandom(2**20) * mebibytes)
-        file.flush()
-        os.fsync(file.fileno())
-    runtime = round(lab.seconds(2) * 1000)
-    job = fio(lab, f"--ioengine=psync --bs=4k --fdatasync=1 --size={mebibytes}M --time_based --runtime={runtime}ms")
+    write_fio_file(lab)
+    job = overwrite(lab, 2, "--bs=4k --fdatasync=1")
     medians = [part["percentile"]["50.000000"] for part in (job["write"]["clat_ns"], job["sync"]["lat_ns"])]
     return float(sum(medians)) / 1000
 

@@ -24,6 +24,7 @@ from table import cells, markdown
 ROOT = Path(__file__).resolve().parents[2]
 OUTPUT = ROOT / "target" / "bench"
 GIB_NEEDED = 30
+MOST_STOLEN = 0.05
 
 
 def separate_cpus() -> tuple[int, int]:
@@ -110,6 +111,12 @@ def describe_machine() -> str:
     return f"{model}, {os.cpu_count()} CPUs, {memory:.0f} GiB, Linux {platform.release()}"
 
 
+def stolen_seconds() -> float:
+    """For which a hypervisor has kept the average CPU from running, since the machine started."""
+    ticks = int(Path("/proc/stat").read_text().split()[8])
+    return ticks / os.sysconf("SC_CLK_TCK") / (os.cpu_count() or 1)
+
+
 @contextmanager
 def within(seconds: int) -> Iterator[None]:
     def give_up(*_: object) -> None:
@@ -125,7 +132,7 @@ def within(seconds: int) -> Iterator[None]:
 
 def run_scenario(lab: Lab, name: str, seconds: int) -> Outcome:
     """A failure is part of the outcome, so that it does not stop the other scenarios."""
-    scenario, began = SCENARIOS[name], time.monotonic()
+    scenario, began, stolen_before = SCENARIOS[name], time.monotonic(), stolen_seconds()
     machine = f"{describe_machine()}; broker on CPU {lab.broker_cpu}, load on CPU {lab.load_cpu}"
     outcome = Outcome(scenario.__doc__ or "", machine, time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime()), lab.quick)
     lab.outcome = outcome
@@ -137,6 +144,8 @@ def run_scenario(lab: Lab, name: str, seconds: int) -> Outcome:
             say("  " + " | ".join(filter(None, cells(row))))
             outcome.rows.append(row)
     outcome.seconds = time.monotonic() - began
+    if (stolen := (stolen_seconds() - stolen_before) / outcome.seconds) > MOST_STOLEN:
+        lab.note(f"The hypervisor took {stolen:.0%} of the CPUs' time during `{name}`, which blurs its figures.")
     say(f"  Took {outcome.seconds:.0f} s.")
     return outcome
 

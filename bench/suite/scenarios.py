@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator
 
 import references
 import wire
+from backlog import backlog
 from broker import Failure
 from compaction import compaction, compaction_kafka, while_cleaning
 from figures import against, cpu, mid, mid_if_any, note_saturation, plot
 from lab import Lab, Report
-from large_logs import backlog, recovery, retention
+from large_logs import recovery, retention
 from librdkafka import librdkafka
 from loads import BULK, CHECKED, SINGLE_RECORDS, SMALL_BATCHES, UNCHECKED
 from lookup import key_lookup
