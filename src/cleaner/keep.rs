@@ -41,7 +41,7 @@ impl Rules<'_> {
         }
         let remainder = match self.aborted.includes(header) {
             true => Remainder::Nothing,
-            false => rewriter.retain(batch, |record| self.keeps(record))?,
+            false => rewriter.retain(batch, |record| self.latest.prefetch(record.key), |record| self.keeps(record))?,
         };
         Ok(match remainder {
             Remainder::Nothing if self.pins_any(header.last_offset(), header.next_offset()) => {

@@ -5,11 +5,15 @@ use std::io;
 use memmap2::{Advice, MmapMut};
 use siphasher::sip128::SipHasher13;
 
+use crate::runtime::prefetch;
+
 /// A key's hash, then how far its offset is beyond `origin`. A distance of zero marks a free slot.
 type Slot = [u8; HASH_BYTES + size_of::<u32>()];
 const HASH_BYTES: usize = 16;
 /// However small the buffer is set, a pass must get somewhere.
 const LEAST_SLOTS: u64 = 8;
+/// The slots of this many stay in a core's own cache.
+const CACHED_KEYS: u64 = 4096;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Full;
@@ -21,7 +25,8 @@ pub struct KeyMap {
     memory: MmapMut,
     /// Just below the first offset inserted.
     origin: Option<i64>,
-    room: u64,
+    keys: u64,
+    max_keys: u64,
 }
 
 impl KeyMap {
@@ -35,7 +40,7 @@ impl KeyMap {
         // Only a hint, which spares most lookups a TLB miss.
         let _ = memory.advise(Advice::HugePage);
         // Linear probing slows sharply beyond four fifths.
-        Ok(Self { hasher: SipHasher13::new_with_key(secret), memory, origin: None, room: slots * 4 / 5 })
+        Ok(Self { hasher: SipHasher13::new_with_key(secret), memory, origin: None, keys: 0, max_keys: slots * 4 / 5 })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -49,7 +54,10 @@ impl KeyMap {
         let hash = self.hasher.hash(key).as_bytes();
         let (index, before) = self.find(&hash);
         if before.is_none() {
-            self.room = self.room.checked_sub(1).ok_or(Full)?;
+            if self.keys == self.max_keys {
+                return Err(Full);
+            }
+            self.keys += 1;
         }
         let slot: &mut Slot = &mut self.memory.as_chunks_mut().0[index];
         slot[..HASH_BYTES].copy_from_slice(&hash);
@@ -61,10 +69,18 @@ impl KeyMap {
         self.origin.and_then(|_| self.find(&self.hasher.hash(key).as_bytes()).1)
     }
 
+    /// For a key that is about to be looked up. A large table misses the cache each time, which costs more than a hash.
+    pub fn prefetch(&self, key: Option<&[u8]>) {
+        if let Some(key) = key.filter(|_| self.keys > CACHED_KEYS) {
+            let slots: &[Slot] = self.memory.as_chunks().0;
+            prefetch(&slots[home(&self.hasher.hash(key).as_bytes(), slots)]);
+        }
+    }
+
     /// The slot that has the hash, with its offset, or else the free one where it belongs.
     fn find(&self, hash: &[u8; HASH_BYTES]) -> (usize, Option<i64>) {
         let slots: &[Slot] = self.memory.as_chunks().0;
-        let mut index = (((u128::from_ne_bytes(*hash) >> 64) * slots.len() as u128) >> 64) as usize;
+        let mut index = home(hash, slots);
         loop {
             let [stored @ .., a, b, c, d] = &slots[index];
             match u32::from_ne_bytes([*a, *b, *c, *d]) {
@@ -74,6 +90,11 @@ impl KeyMap {
             }
         }
     }
+}
+
+/// Where the search for a hash begins.
+fn home(hash: &[u8; HASH_BYTES], slots: &[Slot]) -> usize {
+    (((u128::from_ne_bytes(*hash) >> 64) * slots.len() as u128) >> 64) as usize
 }
 
 #[cfg(test)]

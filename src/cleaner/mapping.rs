@@ -1,5 +1,6 @@
 //! Reading the dirty part of a log: to learn its keys, or only to look for tombstones.
 
+use std::cell::RefCell;
 use std::ops::Range;
 
 use super::key_map::{Full, KeyMap};
@@ -46,9 +47,10 @@ impl Mapping {
             if range.is_empty() || input.info.end <= range.start {
                 continue;
             }
-            let seen =
-                scan(workshop, input, range.start, aborted, |record| mapping.add(inputs, index, record).is_err())
-                    .await?;
+            let shared = RefCell::new(&mut mapping);
+            let foresee = |record: &Record| shared.borrow().latest.prefetch(record.key);
+            let is_full = |record: &Record| shared.borrow_mut().add(inputs, index, record).is_err();
+            let seen = scan(workshop, input, range.start, aborted, foresee, is_full).await?;
             let tally = &mut mapping.tallies[index];
             tally.records += seen.aborted_records + seen.marker_count;
             tally.doomed += seen.aborted_records;
@@ -95,12 +97,13 @@ pub struct Seen {
     markers: Option<Range<i64>>,
 }
 
-/// Shows `stop_at` each committed record from offset `from` on, until it returns true.
+/// Shows `stop_at` each committed record from offset `from` on, until it returns true. `foresee` sees it earlier.
 pub async fn scan(
     workshop: &Workshop,
     input: &Input,
     from: i64,
     aborted: &Aborted,
+    foresee: impl Fn(&Record),
     mut stop_at: impl FnMut(&Record) -> bool,
 ) -> Result<Seen, StorageError> {
     let (mut reader, mut scratch, mut seen) = (Reader::open(workshop, input).await?, Vec::new(), Seen::default());
@@ -116,7 +119,9 @@ pub async fn scan(
             seen.aborted_records += u64::from(header.record_count.unsigned_abs());
         } else {
             seen.transactional |= header.is_transactional();
-            for record in checked.batch.records(&mut scratch).map_err(|error| checked.damaged(error))? {
+            for record in
+                checked.batch.records(&mut scratch).map_err(|error| checked.damaged(error))?.foreseen(&foresee)
+            {
                 let record = record.map_err(|error| checked.damaged(error))?;
                 if record.offset >= from && stop_at(&record) {
                     return Ok(Seen { stopped_at: Some(record.offset), ..seen });

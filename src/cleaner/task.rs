@@ -14,7 +14,7 @@ use super::merge::{self, Forecast};
 use super::reader::{Input, Reader};
 use super::workshop::Workshop;
 use super::writer::Writer;
-use crate::record::{Remainder, Rewriter};
+use crate::record::{Record, Remainder, Rewriter};
 use crate::storage::{Aborted, Cleaning, Log, Replacement, StorageError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -125,14 +125,21 @@ impl<O: Owner> Pass<'_, O> {
         self.workshop.watch.expect(self.source.bytes_from(from));
         for input in self.source.inputs.iter().filter(|input| input.info.end > from) {
             let now_ms = self.workshop.clock.now_ms();
-            scan(self.workshop, input, from, &self.source.aborted, |record| {
-                if record.value.is_none() && record.key.is_some() {
-                    let written_ms = if record.timestamp < 0 { input.info.created_ms } else { record.timestamp };
-                    let oldest_ms = cleaning.dirty_tombstone_ms.unwrap_or(now_ms);
-                    cleaning.dirty_tombstone_ms = Some(oldest_ms.min(written_ms));
-                }
-                false
-            })
+            scan(
+                self.workshop,
+                input,
+                from,
+                &self.source.aborted,
+                |_| (),
+                |record| {
+                    if record.value.is_none() && record.key.is_some() {
+                        let written_ms = if record.timestamp < 0 { input.info.created_ms } else { record.timestamp };
+                        let oldest_ms = cleaning.dirty_tombstone_ms.unwrap_or(now_ms);
+                        cleaning.dirty_tombstone_ms = Some(oldest_ms.min(written_ms));
+                    }
+                    false
+                },
+            )
             .await?;
         }
         cleaning.surveyed_below = self.task.below;
@@ -217,9 +224,10 @@ impl<O: Owner> Pass<'_, O> {
             |span: &Range<i64>| span.start.max(info.base) < span.end.min(info.end).min(rules.expire_below);
         let may_change =
             !rules.latest.is_empty() || self.source.cleaning.tombstones.iter().any(|span| has_expired(&span.offsets));
+        let foresee = |record: &Record| rules.latest.prefetch(record.key);
         let changes = must_change
             || (may_change
-                && scan(self.workshop, input, 0, rules.aborted, |record| !rules.keeps(record))
+                && scan(self.workshop, input, 0, rules.aborted, foresee, |record| !rules.keeps(record))
                     .await?
                     .stopped_at
                     .is_some());

@@ -85,11 +85,12 @@ fn check_accepted(sent: &[u8], ValidBatch { header, body }: &ValidBatch, rules: 
     assert_eq!(records.iter().map(|record| record.1).fold(-1, i64::max), header.max_timestamp);
 
     let mut rewriter = Rewriter::default();
-    let compacted = match rewriter.retain(&Batch::parse(&stored).unwrap(), |record| record.offset % 2 == 1).unwrap() {
-        Remainder::All => records.clone(),
-        Remainder::Nothing => Vec::new(),
-        Remainder::Part { header, body } => contents(&joined(&header, body)),
-    };
+    let compacted =
+        match rewriter.retain(&Batch::parse(&stored).unwrap(), |_| (), |record| record.offset % 2 == 1).unwrap() {
+            Remainder::All => records.clone(),
+            Remainder::Nothing => Vec::new(),
+            Remainder::Part { header, body } => contents(&joined(&header, body)),
+        };
     assert!(compacted.iter().eq(records.iter().skip(1).step_by(2)), "compaction changed a record");
 }
 

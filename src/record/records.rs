@@ -126,6 +126,14 @@ impl<'a> Records<'a> {
         Self { header, rest: plain, remaining: header.record_count }
     }
 
+    /// Shows `foresee` each record a few steps before it is yielded, so that memory can be fetched for it meanwhile.
+    pub(crate) fn foreseen(self, foresee: impl Fn(&Record)) -> impl Iterator<Item = Result<Record<'a>, BatchError>> {
+        const LEAD: usize = 16;
+        let mut ahead = self.clone().map_while(Result::ok).map(move |record| foresee(&record));
+        ahead.nth(LEAD);
+        self.inspect(move |_| ahead.next().unwrap_or(()))
+    }
+
     #[inline]
     fn read(&mut self) -> Result<Record<'a>, BatchError> {
         if self.remaining <= 0 {

@@ -26,6 +26,7 @@ impl Rewriter {
     pub fn retain<'a>(
         &'a mut self,
         batch: &Batch<'a>,
+        foresee: impl Fn(&Record),
         mut keep: impl FnMut(&Record) -> bool,
     ) -> Result<Remainder<'a>, BatchError> {
         let (mut header, codec) = (*batch.header(), batch.header().codec()?);
@@ -41,7 +42,7 @@ impl Rewriter {
         self.kept.clear();
         // Records are copied a run at a time, so a batch that loses none is never copied.
         let (mut run, mut count, mut max_timestamp) = (0..0, 0, NO_TIMESTAMP);
-        for record in Records::new(header, plain) {
+        for record in Records::new(header, plain).foreseen(foresee) {
             let record = record?;
             let end = run.end + record.raw().len();
             if keep(&record) {
