@@ -95,14 +95,16 @@ def test_records_without_timestamps_expire_by_the_brokers_clock(raw):
     await_start(raw, topic, 3)
 
 
-def test_a_response_under_way_outlives_its_segment(broker, raw):
-    size = 32 * MIB
-    topic = raw.create_topic({"segment.bytes": size, "retention.bytes": size})
+def test_a_response_under_way_outlives_its_segment(make_broker):
+    broker, size = make_broker(OFTEN).start(), 32 * MIB
     values = [bytes([number]) * 1_000_000 for number in range(33)]
-    for value in [*values, LARGE]:
-        raw.append(topic, [value])
-    wait_until(lambda: len(broker.segments(topic)) == 2, "the first segment to be sealed")
-    with broker.connect() as slow:
+    with broker.connect() as raw:
+        topic = raw.create_topic({"segment.bytes": size, "retention.bytes": size})
+        for value in [*values, LARGE]:
+            raw.append(topic, [value])
+    with broker.restart().connect() as raw, broker.connect() as slow:
+        # This reads too, so the slow reader is the second, and is served by splice.
+        raw.await_topic(topic)
         # Far more than the sockets hold, so most is unsent when the file is deleted.
         slow.send("fetch", 12, **fetch_fields(topic, {0: 0}, partition_max_bytes=size, max_bytes=size))
         slow.socket.recv(1, socket.MSG_PEEK)
@@ -110,5 +112,6 @@ def test_a_response_under_way_outlives_its_segment(broker, raw):
             raw.append(topic, [value])
         wait_until(lambda: int(broker.segments(topic)[0].stem) > 0, "the first segment to go")
         received = values_of(decode_batches(fetched(slow.receive())[0].records))
+    assert broker.has_spliced()
     assert len(received) > 10
     assert received == values[: len(received)]

@@ -108,11 +108,14 @@ def test_a_reader_that_hangs_up_midway_leaves_nothing_for_the_next(make_broker):
         fill(raw, topic, values)
     with broker.restart().connect() as raw:
         raw.await_topic(topic)
+        # Whoever comes after this reader is served by splice.
+        raw.fetch(topic, 1, partition_max_bytes=1)
         for offset in range(8):
             with broker.connect() as quitter:
                 quitter.send("fetch", 12, **fetch_fields(topic, {0: offset}, partition_max_bytes=12 * MIB))
                 assert quitter.socket.recv(1000)
             assert values_of(decode_batches(raw.fetch(topic, offset + 1).records))[0] == values[offset + 1]
+        assert broker.has_spliced()
         assert raw.read_values(topic) == values
 
 
@@ -141,7 +144,7 @@ def test_offsets_by_time_across_segments_whatever_became_of_the_indexes(make_bro
         wait_until(lambda: all(f"{index} is damaged" in broker.log() for index in indexes), "each index to be named")
 
 
-def test_a_shortened_segment_is_served_up_to_its_end_though_it_is_spliced(make_broker):
+def test_a_shortened_segment_is_served_up_to_its_end(make_broker):
     broker, values = make_broker().start(), [bytes([n]) * 100_000 for n in range(12)]
     with broker.connect() as raw:
         topic = raw.create_topic(SMALL_SEGMENTS)

@@ -118,8 +118,8 @@ def test_outcomes_survive_a_restart_in_sealed_segments_and_in_the_journal(make_b
     broker.restart(crash=crash)
     with broker.connect() as raw:
         assert stable_end(raw, raw.await_topic(topic)) == first_open
-        # The second reader's are spliced.
         assert committed_values(broker, topic) == committed_values(broker, topic) == expected
+        assert broker.has_spliced()
         producer.commit_transaction(60)
         await_stable(raw, topic)
     assert committed_values(broker, topic) == [*expected, b"open"]

@@ -104,6 +104,8 @@ def backlog(lab: Lab) -> Iterator[Row]:
     yield from against(title, "mib_per_second", "MiB/s", ours, (SHIPPED, theirs, Target("at least", 1.5)))
     if bare:
         yield Row(title, mid(ours, "mib_per_second"), "MiB/s", BARE, mid(bare, "mib_per_second"))
+        lab.note("With no broker, p99 is that of fio's synced writes. Unlike a broker's, it leaves out time overdue.")
+    yield Row(title, mid(ours, "mib_per_second"), "MiB/s", "fio", references.sequential_read_mib_per_second(lab))
     series: dict[str, list[Report]] = {}
     for name, runs, target in [(CORELANE, ours, Target("at most", 1.5)), (SHIPPED, theirs, None), (BARE, bare, None)]:
         if runs:

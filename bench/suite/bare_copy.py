@@ -1,4 +1,4 @@
-"""Files from the disk to a loopback socket, with no protocol and no checksum: a ceiling for reading a backlog."""
+"""Files from the disk to a loopback socket, with no protocol and no checksum: a reference for reading a backlog."""
 
 import itertools
 import mmap
@@ -26,7 +26,7 @@ def buffers() -> list[memoryview]:
 
 def copy_mib_per_second(lab: Lab, files: list[Path], until: Callable[[], bool]) -> float:
     """Reads and sends on the broker's CPU, and receives on the load's. At the last file's end it starts again."""
-    free: SimpleQueue[memoryview] = SimpleQueue()
+    free: SimpleQueue[memoryview | None] = SimpleQueue()
     filled: SimpleQueue[tuple[memoryview, int] | None] = SimpleQueue()
     for buffer in buffers():
         free.put(buffer)
@@ -36,9 +36,9 @@ def copy_mib_per_second(lab: Lab, files: list[Path], until: Callable[[], bool]) 
             with open(os.open(path, os.O_RDONLY | os.O_DIRECT), "rb", buffering=0) as file:
                 length = READ_BYTES
                 while length == READ_BYTES:
-                    if until():
+                    if until() or (buffer := free.get()) is None:
                         return
-                    length = file.readinto(buffer := free.get()) or 0
+                    length = file.readinto(buffer) or 0
                     filled.put((buffer, length))
 
     def send(out: socket.socket) -> None:
@@ -54,6 +54,7 @@ def copy_mib_per_second(lab: Lab, files: list[Path], until: Callable[[], bool]) 
 
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(2) as threads:
         sending = threads.submit(send, socket.create_connection(listener.getsockname()))
+        sending.add_done_callback(lambda _: free.put(None))
         received = threads.submit(receive, listener.accept()[0])
         began = time.monotonic()
         try:

@@ -46,6 +46,12 @@ def sequential_write_mib_per_second(lab: Lab) -> float:
     return float(job["write"]["bw_bytes"]) / 2**20
 
 
+def sequential_read_mib_per_second(lab: Lab) -> Median | None:
+    """Direct reads of 1 MiB, eight at a time, of a file that fio writes first."""
+    options = f"--rw=read --ioengine=io_uring --bs=1M --iodepth=8 --size={'64M' if lab.quick else '1G'}"
+    return Median(lab.repeat(lambda: fio(lab, options)["read"]["bw_bytes"] / 2**20)) if has_fio(lab) else None
+
+
 def write_fio_file(lab: Lab) -> None:
     """So that fio's next job overwrites blocks, as the journal does."""
     with fio_file(lab).open("wb") as file:

@@ -152,6 +152,7 @@ impl Log {
         limits: ReadLimits,
     ) -> Result<Records, StorageError> {
         let store = self.store();
+        let follows_closely = store.follows_closely(segment, offset);
         let ahead = store.read_ahead.bytes_for(segment, offset).await;
         let located = match &ahead {
             Some((from, bytes)) => Walk::new(self, segment, (offset, *from)).having(bytes.clone()).find(offset).await,
@@ -189,14 +190,18 @@ impl Log {
         let (next, len) = self.sound_batches(segment, &bytes, start..end, first.base_offset..limits.below)?;
         let resume_at = start + len as u64;
         segment.read_hint.set(Some((next, resume_at)));
-        if !is_for_splicing
+        segment.read_ms.set(store.clock.now_ms());
+        if follows_closely
+            && !is_for_splicing
             && let Ok(following) = BatchHeader::parse(&bytes[len..])
             && let Some(room) = room_for(&following, limits)
         {
             let end = self.end_of_whole_batches(segment, resume_at, room);
             store.read_ahead_of(self, segment, next, resume_at..with_next_header(segment, end));
         }
-        let pieces = vec![bytes.slice(..len)];
+        // A response is charged for its length, so it must not keep a much larger buffer alive.
+        let pieces =
+            vec![if len < bytes.len() / 2 { Bytes::copy_from_slice(&bytes[..len]) } else { bytes.slice(..len) }];
         Ok(Records { pieces, region: None, more: next < limits.below, next, first_batch: first.size() })
     }
 

@@ -16,6 +16,8 @@ use super::{Log, Store};
 use crate::runtime::{Budget, Event, Reservation};
 
 const READS_AT_ONCE: usize = 4;
+/// Other readers may have to wait behind a stretch, and a longer read keeps the disk busy by itself.
+const LONGEST_BYTES: u64 = 8 << 20;
 /// A reader that has not come back by then has gone, or is too slow to gain anything.
 const PATIENCE_MS: i64 = 3000;
 
@@ -89,10 +91,18 @@ impl ReadAhead {
 }
 
 impl Store {
+    /// Whether a read at `offset` goes on from a recent one. For any other, reading ahead would double the reads.
+    pub(super) fn follows_closely(&self, segment: &Rc<Segment>, offset: i64) -> bool {
+        let goes_on = segment.read_hint.get().is_some_and(|(next, _)| next == offset);
+        (goes_on && segment.read_ms.get() >= self.clock.now_ms() - PATIENCE_MS)
+            || self.read_ahead.find(segment, offset).is_some()
+    }
+
     /// Does nothing if memory is used up. Dropping older stretches would waste them all, once readers need more.
     pub(super) fn read_ahead_of(&self, log: &Rc<Log>, segment: &Rc<Segment>, offset: i64, range: Range<u64>) {
         let (ahead, len) = (&self.read_ahead, range.end - range.start);
-        if !(self.limits.splice_bytes..=ahead.memory.available() as u64).contains(&len)
+        if !(self.limits.splice_bytes..=LONGEST_BYTES.min(ahead.memory.available() as u64)).contains(&len)
+            || self.closing.get()
             || range.end > segment.tail().start()
             || self.is_short_of_memory()
             || ahead.find(segment, offset).is_some()

@@ -63,6 +63,8 @@ pub struct Segment {
     pub index_loading: Cell<bool>,
     /// The offset and position at which the last read ended, which is where the next usually begins.
     pub read_hint: Cell<Option<(i64, u64)>>,
+    /// When a direct read last set that.
+    pub read_ms: Cell<i64>,
     pub served: Cell<Served>,
     /// Bytes below this may have come from the file, so readers verify them even when they are in the tail.
     pub trusted_from: Cell<u64>,
@@ -88,6 +90,7 @@ impl Segment {
             index_saved: Cell::new(info.size),
             index_loading: Cell::new(false),
             read_hint: Cell::new(None),
+            read_ms: Cell::new(i64::MIN),
             served: Cell::default(),
             trusted_from: Cell::new(info.size),
             tail: RefCell::default(),

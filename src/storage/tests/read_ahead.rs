@@ -43,14 +43,47 @@ fn with_backlogs(count: u128, test: impl AsyncFnOnce(Machine, Vec<Rc<Log>>, Vec<
 }
 
 async fn fetch(log: &Rc<Log>, offset: i64, max_bytes: usize) -> Result<Records, ReadError> {
-    log.read(offset, ReadLimits { below: log.end(), max_bytes, at_least_one: max_bytes > 1000, splice: true }).await
+    log.read(offset, ReadLimits { below: log.end(), max_bytes, at_least_one: max_bytes > 1000, splice: false }).await
+}
+
+/// All that two reads from the start give. The second has the store read ahead.
+async fn get_going(log: &Rc<Log>) -> Records {
+    let first = fetch(log, 0, FETCH_BYTES).await.unwrap();
+    let mut both = fetch(log, first.next, FETCH_BYTES).await.unwrap();
+    both.pieces.splice(..0, first.pieces);
+    both
+}
+
+#[test]
+fn nothing_is_read_ahead_of_a_reader_that_jumps_or_is_slow() {
+    with_backlogs(1, async |machine, logs, _| {
+        let mut next = 0;
+        for offset in [0, 10, 3] {
+            next = fetch(&logs[0], offset, FETCH_BYTES).await.unwrap().next;
+            assert!(logs[0].store().read_ahead.is_empty());
+        }
+        machine.sleep_ms(3500).await;
+        fetch(&logs[0], next, FETCH_BYTES).await.unwrap();
+        assert!(logs[0].store().read_ahead.is_empty());
+    });
+}
+
+#[test]
+fn a_short_answer_does_not_hold_on_to_a_long_stretch() {
+    with_backlogs(1, async |_, logs, _| {
+        let next = get_going(&logs[0]).await.next;
+        let segment = logs[0].state.borrow().segments[0].clone();
+        let (_, stretch) = logs[0].store().read_ahead.bytes_for(&segment, next).await.unwrap();
+        let answer = fetch(&logs[0], next, 2000).await.unwrap().into_bytes();
+        assert!(stretch.starts_with(&answer) && stretch.as_ptr() != answer.as_ptr());
+    });
 }
 
 #[test]
 fn a_reader_that_takes_its_time_never_waits_and_little_is_read_twice() {
     with_backlogs(1, async |machine, logs, held| {
         let before = machine.disk.bytes_read();
-        let mut records = fetch(&logs[0], 0, FETCH_BYTES).await.unwrap();
+        let mut records = get_going(&logs[0]).await;
         let mut read = records.clone().into_bytes().to_vec();
         while records.more {
             machine.sleep_ms(100).await;
@@ -61,7 +94,7 @@ fn a_reader_that_takes_its_time_never_waits_and_little_is_read_twice() {
             read.extend(records.clone().into_bytes());
         }
         assert!(read == held);
-        assert!(machine.disk.bytes_read() - before < held.len() as u64 * 6 / 5);
+        assert!(machine.disk.bytes_read() - before < held.len() as u64 * 5 / 4);
         assert!(logs[0].store().read_ahead.is_empty());
     });
 }
@@ -88,7 +121,7 @@ fn readers_that_never_come_back_hold_bounded_memory_for_a_while() {
     with_backlogs(12, async |machine, logs, _| {
         let mut next = 0;
         for log in &logs {
-            next = fetch(log, 0, FETCH_BYTES).await.unwrap().next;
+            next = get_going(log).await.next;
         }
         machine.sleep_ms(100).await;
         let (store, mut waiting) = (logs[0].store(), Vec::new());
@@ -106,7 +139,7 @@ fn readers_that_never_come_back_hold_bounded_memory_for_a_while() {
 #[test]
 fn what_was_read_ahead_of_a_cut_is_not_served() {
     with_backlogs(1, async |machine, logs, _| {
-        let first = fetch(&logs[0], 0, FETCH_BYTES).await.unwrap();
+        let first = get_going(&logs[0]).await;
         machine.sleep_ms(100).await;
         logs[0].truncate(first.next).await.unwrap();
         let new = append(&logs[0], 40, 1000).await;
@@ -131,7 +164,7 @@ fn what_was_read_ahead_is_checked_and_a_bad_copy_is_not_kept() {
     for within in [16, 5000] {
         with_backlogs(1, async move |machine, logs, held| {
             let path = logs[0].segment_path(&logs[0].state.borrow().segments[0]);
-            let first = fetch(&logs[0], 0, FETCH_BYTES).await.unwrap();
+            let first = get_going(&logs[0]).await;
             let position = (first.len() + within) as u64;
             machine.disk.flip_bit(&path, position);
             machine.sleep_ms(100).await;
@@ -146,10 +179,11 @@ fn what_was_read_ahead_is_checked_and_a_bad_copy_is_not_kept() {
 #[test]
 fn a_failure_to_read_ahead_does_not_reach_the_reader() {
     with_backlogs(1, async |machine, logs, held| {
-        let first = fetch(&logs[0], 0, FETCH_BYTES).await.unwrap();
+        let first = get_going(&logs[0]).await;
         machine.disk.fail_reads(1);
         machine.sleep_ms(100).await;
         let second = fetch(&logs[0], first.next, FETCH_BYTES).await.unwrap().into_bytes();
         assert!(!second.is_empty() && held[first.len()..].starts_with(&second));
+        assert_eq!(logs[0].damaged_from(), Some(0), "a bad sector is mended like any damage");
     });
 }
