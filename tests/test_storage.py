@@ -108,14 +108,13 @@ def test_a_reader_that_hangs_up_midway_leaves_nothing_for_the_next(make_broker):
         fill(raw, topic, values)
     with broker.restart().connect() as raw:
         raw.await_topic(topic)
-        # Whoever comes after this reader is served by splice.
-        raw.fetch(topic, 1, partition_max_bytes=1)
-        for offset in range(8):
+        # Going backwards, no read continues or repeats the last, so they are spliced.
+        for offset in range(17, 0, -2):
             with broker.connect() as quitter:
                 quitter.send("fetch", 12, **fetch_fields(topic, {0: offset}, partition_max_bytes=12 * MIB))
                 assert quitter.socket.recv(1000)
-            assert values_of(decode_batches(raw.fetch(topic, offset + 1).records))[0] == values[offset + 1]
-        assert broker.has_spliced()
+            assert values_of(decode_batches(raw.fetch(topic, offset - 1).records))[0] == values[offset - 1]
+            assert broker.has_spliced()
         assert raw.read_values(topic) == values
 
 
