@@ -82,6 +82,8 @@ fn a_short_answer_does_not_hold_on_to_a_long_stretch() {
 #[test]
 fn a_reader_that_takes_its_time_never_waits_and_little_is_read_twice() {
     with_backlogs(1, async |machine, logs, held| {
+        // This loads the index, whose reads are not the reader's.
+        fetch(&logs[0], 0, 1000).await.unwrap();
         let before = machine.disk.bytes_read();
         let mut records = get_going(&logs[0]).await;
         let mut read = records.clone().into_bytes().to_vec();
@@ -94,7 +96,7 @@ fn a_reader_that_takes_its_time_never_waits_and_little_is_read_twice() {
             read.extend(records.clone().into_bytes());
         }
         assert!(read == held);
-        assert!(machine.disk.bytes_read() - before < held.len() as u64 * 5 / 4);
+        assert!(machine.disk.bytes_read() - before < held.len() as u64 * 115 / 100);
         assert!(logs[0].store().read_ahead.is_empty());
     });
 }
