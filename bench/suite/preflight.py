@@ -7,8 +7,7 @@ import os
 import platform
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from unittest.mock import patch
+from contextlib import contextmanager, nullcontext
 
 import references
 from broker import Failure
@@ -20,16 +19,7 @@ AGREEMENT = 1.5
 FILE_MIB = 256
 RUNTIME = "2s"
 PR_SET_THP_DISABLE = 41
-# fio's own huge-page modes need pages reserved by root. These put its buffers in a heap of transparent ones.
-HUGE_MALLOC = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=33554432:glibc.malloc.top_pad=4194304"
 FIRST_GLIBC_WITH_HUGE_MALLOC = (2, 35)
-
-
-@contextmanager
-def with_huge_pages() -> Iterator[None]:
-    """For fio, if started inside. The probe's allocator asks for them by itself."""
-    with patch.dict(os.environ, GLIBC_TUNABLES=HUGE_MALLOC):
-        yield
 
 
 @contextmanager
@@ -62,14 +52,13 @@ def fio_synced_overwrites(lab: Lab, block: str) -> Report:
         file.writelines(aligned for _ in range(FILE_MIB // 4))
         os.fsync(descriptor)
     pattern = f"--ioengine=io_uring --iodepth=1 --bs={block} --fdatasync=1 --size={FILE_MIB}M"
-    # The offset keeps the buffer clear of the heap's ragged start, where no huge page fits.
-    return references.fio(lab, f"{pattern} --iomem_align=2M --lat_percentiles=1 --time_based --runtime={RUNTIME}")
+    return references.fio(lab, f"{pattern} --lat_percentiles=1 --time_based --runtime={RUNTIME}")
 
 
 def probe_and_fio(lab: Lab) -> dict[str, float]:
     """Each pair back to back, so that both meet the disk in the same state."""
     figures = {}
-    for pages, memory in [("huge", with_huge_pages), ("small", without_huge_pages)]:
+    for pages, memory in [("huge", nullcontext), ("small", without_huge_pages)]:
         with memory():
             ours = probe(lab)
             figures[f"{pages} rate"] = ours["write_bytes_per_second"] / 2**20

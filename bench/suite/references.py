@@ -13,6 +13,9 @@ from results import Median, Row
 LIMIT = "lower of fio and loopback"
 WRITTEN_MIB = 64
 
+# fio's own huge-page modes need pages reserved by root. These put its buffers in a heap of transparent ones.
+HUGE_MALLOC = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=33554432:glibc.malloc.top_pad=4194304"
+
 
 def has_fio(lab: Lab) -> bool:
     if shutil.which("fio") is None:
@@ -26,8 +29,17 @@ def fio_file(lab: Lab) -> Path:
 
 
 def fio(lab: Lab, options: str) -> Report:
-    command = ["fio", "--name=reference", f"--filename={fio_file(lab).name}", "--output-format=json"]
-    arguments = ["--rw=write", "--direct=1", *options.split()]
+    """Its buffers are in huge pages, like the broker's. In small ones it would understate the disk by up to half."""
+    command = [
+        "env",
+        f"GLIBC_TUNABLES={HUGE_MALLOC}",
+        "fio",
+        "--name=reference",
+        f"--filename={fio_file(lab).name}",
+        "--output-format=json",
+    ]
+    # The offset keeps the buffers clear of the heap's ragged start, where no huge page fits.
+    arguments = ["--rw=write", "--direct=1", "--iomem_align=2M", *options.split()]
     try:
         output = lab.output([*command, *arguments], lab.broker_cpu)
     finally:
