@@ -4,7 +4,6 @@ import ctypes
 import json
 import mmap
 import os
-import platform
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -19,7 +18,6 @@ AGREEMENT = 1.5
 FILE_MIB = 256
 RUNTIME = "2s"
 PR_SET_THP_DISABLE = 41
-FIRST_GLIBC_WITH_HUGE_MALLOC = (2, 35)
 
 
 @contextmanager
@@ -87,8 +85,6 @@ def start_up_ms(lab: Lab) -> float:
 
 def preflight(lab: Lab) -> Iterator[Row]:
     """The disk probe's figures beside fio's, and the time that the host checks add to a start."""
-    if tuple(map(int, re.findall(r"\d+", platform.libc_ver()[1]))) < FIRST_GLIBC_WITH_HUGE_MALLOC:
-        lab.note("This C library cannot give fio huge pages, so only the rates in small pages are like for like.")
     runs = lab.repeat(lambda: probe_and_fio(lab))
     figures = {key: Median(run[key] for run in runs) for key in runs[0]}
     for name, key, unit in [

@@ -2,6 +2,8 @@
 
 import json
 import os
+import platform
+import re
 import shutil
 from collections.abc import Generator
 from pathlib import Path
@@ -15,12 +17,15 @@ WRITTEN_MIB = 64
 
 # fio's own huge-page modes need pages reserved by root. These put its buffers in a heap of transparent ones.
 HUGE_MALLOC = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=33554432:glibc.malloc.top_pad=4194304"
+FIRST_GLIBC_WITH_HUGE_MALLOC = (2, 35)
 
 
 def has_fio(lab: Lab) -> bool:
     if shutil.which("fio") is None:
         lab.note("Skipped the disk references, and the targets that rest on them: fio is not installed.")
         return False
+    if tuple(map(int, re.findall(r"\d+", platform.libc_ver()[1]))) < FIRST_GLIBC_WITH_HUGE_MALLOC:
+        lab.note("This C library cannot give fio huge pages, so it may understate the disk by up to half.")
     return True
 
 
@@ -30,23 +35,18 @@ def fio_file(lab: Lab) -> Path:
 
 def fio(lab: Lab, options: str) -> Report:
     """Its buffers are in huge pages, like the broker's. In small ones it would understate the disk by up to half."""
-    command = [
-        "env",
-        f"GLIBC_TUNABLES={HUGE_MALLOC}",
-        "fio",
-        "--name=reference",
-        f"--filename={fio_file(lab).name}",
-        "--output-format=json",
-    ]
+    environment = f"GLIBC_TUNABLES={HUGE_MALLOC}"
+    command = ["fio", "--name=reference", f"--filename={fio_file(lab).name}", "--output-format=json"]
     # The offset keeps the buffers clear of the heap's ragged start, where no huge page fits.
     arguments = ["--rw=write", "--direct=1", "--iomem_align=2M", *options.split()]
     try:
-        output = lab.output([*command, *arguments], lab.broker_cpu)
+        output = lab.output(["env", environment, *command, *arguments], lab.broker_cpu)
     finally:
         fio_file(lab).unlink(missing_ok=True)
     # fio may print notes before its JSON.
     job: Report = json.loads(output[output.index("{") :])["jobs"][0]
-    lab.runs.append({"tool": "fio", "arguments": arguments, **{key: job[key] for key in ("read", "write", "sync")}})
+    figures = {key: job[key] for key in ("read", "write", "sync")}
+    lab.runs.append({"tool": "fio", "environment": environment, "arguments": arguments, **figures})
     return job
 
 
