@@ -56,8 +56,8 @@ def fio_synced_overwrites(lab: Lab, block: str) -> Report:
 def probe_and_fio(lab: Lab) -> dict[str, float]:
     """Each pair back to back, so that both meet the disk in the same state."""
     figures = {}
-    for pages, memory in [("huge", nullcontext), ("small", without_huge_pages)]:
-        with memory():
+    for pages in ("huge", "small"):
+        with without_huge_pages() if pages == "small" else nullcontext():
             ours = probe(lab)
             figures[f"{pages} rate"] = ours["write_bytes_per_second"] / 2**20
             if references.has_fio(lab):
